@@ -1,0 +1,31 @@
+"""A team's memory for kernel optimisation. Only the names in `__all__` are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from memkernel.errors import InputError, MemkernelError, NotFoundError
+    from memkernel.memory import Memory
+    from memkernel.records import Attempt, Lesson, Motif, Report, Suggestion, Task
+
+__version__ = "0.1.0"
+__all__ = [
+    "Attempt",
+    "InputError",
+    "Lesson",
+    "MemkernelError",
+    "Memory",
+    "Motif",
+    "NotFoundError",
+    "Report",
+    "Suggestion",
+    "Task",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that `memkernel --help` and the kernel's process import next to nothing.
+    if name not in __all__:
+        raise AttributeError(f"module 'memkernel' has no attribute {name!r}")
+    module = "errors" if name.endswith("Error") else "memory" if name == "Memory" else "records"
+    return getattr(import_module(f"memkernel.{module}"), name)

@@ -1,0 +1,1 @@
+"""Reading and editing kernel source: parse, tag, diff, rewrite."""

@@ -1,0 +1,1 @@
+"""Build, verify, time and profile a kernel in a sandboxed process."""

@@ -1,0 +1,1 @@
+"""The SQL store, distilling motifs from attempts, and the starter motifs."""

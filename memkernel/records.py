@@ -1,0 +1,255 @@
+"""Validated, immutable records shared by every layer."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+Language = Literal["c", "triton", "cuda", "torch"]
+Stage = Literal["draft", "repair", "refine"]
+Trust = Literal["verified", "reported", "claimed"]
+Bottleneck = Literal["memory", "compute", "latency", "occupancy", "launch"]
+Outcome = Literal["faster", "slower", "inconclusive"]
+Verdict = Literal[
+    "passed",
+    "incorrect",
+    "rejected",
+    "compile_error",
+    "runtime_error",
+    "timeout",
+    "unsupported",
+    "harness_error",
+]
+# Faults of the task or the machine, which never count against a motif.
+BLAMELESS: tuple[Verdict, ...] = ("unsupported", "harness_error")
+
+MAX_SOURCE = 1_000_000
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+Text = Annotated[str, Field(max_length=20_000)]
+Source = Annotated[str, Field(max_length=MAX_SOURCE)]
+Positive = Annotated[float, Field(gt=0)]
+Params = Annotated[dict[Name, bool | int | float | Name], Field(max_length=256)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value is not None}
+        return data
+
+
+class Task(Record):
+    """What to compute: a description, and the problem file where there is one."""
+
+    name: Name
+    ops: tuple[Name, ...] = ()
+    shapes: tuple[tuple[Annotated[int, Field(ge=0)], ...], ...] = ()
+    dtype: Name | None = None
+    source: Source | None = None
+    sizes: dict[Name, JsonValue] = Field({}, description="Overrides of the problem's sizes.")
+    structure: Name | None = Field(None, description="Equal for renamed or resized copies.")
+    tags: tuple[Name, ...] = Field((), description="Facts from tracing, such as `reduce:inner`.")
+    flops: int | None = Field(None, ge=0)
+    bytes: int | None = Field(None, ge=0, description="Inputs, weights and outputs, once each.")
+
+
+class Kernel(Record):
+    """One implementation of a task. The source already holds the values of its params."""
+
+    source: Source
+    language: Language
+    params: Params = {}
+
+
+class Speedup(Record):
+    parent: Positive | None = None
+    eager: Positive | None = None
+    compile: Positive | None = None
+
+
+class Comparison(Record):
+    """A kernel timed in turns with one baseline. `low` and `high` bound the speedup at 95%."""
+
+    speedup: Positive
+    low: Positive
+    high: Positive
+    outcome: Outcome
+    baseline_ms: Positive
+
+
+class Failure(Record):
+    """What to fix, for a person or a model."""
+
+    check: Name
+    input: Text | None = None
+    detail: Text | None = Field(None, description="The worst element, or the compiler's lines.")
+    reproduce: Text | None = None
+
+
+class Measurement(Record):
+    """The harness's full report, which is what makes an attempt `verified`."""
+
+    host: Name
+    version: Name
+    threads: int = Field(ge=1)
+    tf32: bool = False
+    isolation: tuple[Name, ...] = ()
+    checks: tuple[Name, ...] = ()
+    kind: Literal["custom", "hybrid", "library-only"] | None = None
+    generality: Literal["general", "shape-specific"] | None = None
+    samples_ms: tuple[Positive, ...] = ()
+    faults_per_call: float | None = Field(None, ge=0)
+    against: dict[Literal["parent", "eager", "compile"], Comparison] = {}
+    failure: Failure | None = None
+    notes: tuple[Text, ...] = ()
+
+
+class Profile(Record):
+    """Where a kernel's time goes, or what its compiler said of it."""
+
+    bottleneck: Bottleneck | None = None
+    reason: Text | None = None
+    kernel: Text | None = Field(None, description="The function that the figures describe.")
+    metrics: dict[Name, float] = {}
+    remarks: tuple[Text, ...] = ()
+
+
+class Result(Record):
+    """What became of one kernel on one machine."""
+
+    verdict: Verdict
+    hardware: Name
+    toolchain: dict[Name, Name] = {}
+    reason: Text | None = None
+    ran_on: Literal["device", "interpreter"] | None = None
+    latency_ms: Positive | None = None
+    speedup: Speedup = Speedup()
+    measurement: Measurement | None = None
+    profile: Profile | None = None
+
+    @model_validator(mode="after")
+    def _only_real_runs_are_timed(self) -> Self:
+        if self.latency_ms is not None or self.speedup != Speedup():
+            if self.verdict != "passed":
+                raise ValueError("latency_ms and speedup need the verdict 'passed'")
+            if self.ran_on == "interpreter":
+                raise ValueError("latency_ms and speedup cannot come from an interpreter")
+        return self
+
+    def outcome(self, baseline: Literal["parent", "eager", "compile"]) -> Outcome | None:
+        """The harness's finding against a baseline, or None if it made no such comparison."""
+        comparison = self.measurement.against.get(baseline) if self.measurement else None
+        return comparison.outcome if comparison else None
+
+
+class Generation(Record):
+    """The model call that wrote a kernel. An unknown price is None, not zero."""
+
+    model: Name
+    prompt: Source
+    reply: Source
+    input_tokens: int | None = Field(None, ge=0)
+    output_tokens: int | None = Field(None, ge=0)
+    dollars: float | None = Field(None, ge=0)
+
+
+class Report(Result):
+    """An attempt as it is handed to `record`."""
+
+    task: Task
+    language: Language
+    source: Source | None = None
+    params: Params = {}
+    key: Name | None = Field(None, description="Makes a retry harmless.")
+    run: Name | None = None
+    stage: Stage | None = Field(None, description="By default, it follows from the parent.")
+    parent: Name | None = None
+    suggestion: Name | None = None
+    applied: tuple[Name, ...] = Field((), description="Ids of the motifs that were applied.")
+    generation: Generation | None = None
+
+
+class Attempt(Report):
+    """The episodic record. Failures are attempts too."""
+
+    id: Name
+    created: datetime
+    reporter: Name
+    trust: Trust
+    retracted: bool = False
+
+
+class Provenance(Record):
+    origin: Literal["starter", "attempt", "history", "ladder", "rewind", "written"]
+    attempt: Name | None = None
+    reporter: Name | None = None
+    repository: Text | None = None
+    commit: Name | None = None
+    path: Text | None = None
+    lines: tuple[int, int] | None = None
+    licence: Name | None = None
+
+
+class Lesson(Record):
+    """A motif as it is written, before the memory has given it an id."""
+
+    technique: Name
+    title: Name
+    language: Language
+    stage: Stage = "refine"
+    symptom: Text = ""
+    requires: tuple[Name, ...] = Field((), description="Tags that must all be present.")
+    excludes: tuple[Name, ...] = Field((), description="Tags that must all be absent.")
+    before: Text
+    after: Text
+    avoid: Text = Field("", description="When not to use it.")
+    rewrite: tuple[dict[str, JsonValue], ...] = Field((), description="Steps that apply it.")
+    provenance: Provenance = Provenance(origin="written")
+
+
+class Motif(Lesson):
+    """One bad-to-good lesson."""
+
+    id: Name
+    version: int = 1
+    retracted: bool = False
+
+
+class Q(Record):
+    """A forecast. `low` and `high` bound the next attempt's speedup over its parent at 80%."""
+
+    speedup: Positive
+    low: Positive
+    high: Positive
+    p_valid: float = Field(ge=0, le=1)
+
+
+class Evidence(Record):
+    wins: int = 0
+    losses: int = 0
+    tasks: int = 0
+
+
+class Item(Record):
+    motif: Motif
+    q: Q
+    evidence: Evidence
+    why: str
+
+
+class Suggestion(Record):
+    """One logged retrieval."""
+
+    id: Name
+    items: tuple[Item, ...] = ()
+    kernels: tuple[Attempt, ...] = Field((), description="The best for this task or its nearest.")
+    pitfalls: tuple[Attempt, ...] = Field((), description="Failures and regressions met there.")
+
+
+class Ranked(Record):
+    index: int
+    q: Q

@@ -1,0 +1,1 @@
+"""Embeddings, the Chroma index, the value model and ranking."""

@@ -1,0 +1,23 @@
+"""Settings, each read from a `MEMKERNEL_` environment variable."""
+
+import os
+from pathlib import Path
+
+from pydantic import Field, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+def _default_home() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share") / "memkernel"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="MEMKERNEL_", env_ignore_empty=True)
+
+    home: Path = Field(default_factory=_default_home)
+    embedding_model: str = "all-MiniLM-L6-v2"
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().absolute()
