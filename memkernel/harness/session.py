@@ -1,0 +1,138 @@
+"""The harness as the rest of memkernel sees it: records in, records out."""
+
+import ast
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from memkernel import __version__
+from memkernel.errors import InputError
+from memkernel.harness import machine
+from memkernel.harness.cases import TaskError
+from memkernel.harness.judge import TIMEOUT, Findings, Judge
+from memkernel.harness.sizes import Sizes
+from memkernel.harness.wire import KernelError
+from memkernel.records import Kernel, Language, Result, Task
+from memkernel.settings import Settings
+
+
+class Harness:
+    """Verifies and times kernels for one problem. A kernel's failure is a Result, never raised."""
+
+    def __init__(
+        self,
+        source: str,
+        name: str,
+        *,
+        language: Language = "c",
+        sizes: Sizes | None = None,
+        dtype: str | None = None,
+        tf32: bool = False,
+        timeout: float = TIMEOUT,
+        hidden: Sequence[Path] = (),
+    ) -> None:
+        _check_problem(source, name)
+        if language == "c" and not machine.c_compiler():
+            raise InputError(
+                "no C compiler was found; install one (apt install build-essential), or set CC"
+            )
+        self.language = language
+        try:
+            self._judge = Judge(
+                source,
+                language,
+                sizes=sizes,
+                dtype=dtype,
+                tf32=tf32,
+                timeout=timeout,
+                hidden=[Settings().home, *hidden],
+            )
+        except KernelError as error:
+            raise InputError(_cannot_use(name, error)) from None
+        facts = self._judge.reference.facts["task"]
+        self.task = Task(name=name, source=source, sizes=dict(sizes or {}), **facts)
+        self.hardware = self._judge.hardware
+        self.timed = language in ("c", "torch") or self._judge.gpu is not None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._judge.close()
+
+    def graph(self) -> dict[str, Any]:
+        """The task in core ATen operators."""
+        try:
+            graph: dict[str, Any] = self._judge.reference.ask("graph")["graph"]
+        except TaskError as error:
+            reason = f"cannot trace {self.task.name}: {error.reason}"
+            raise InputError(f"{reason}; start from a kernel of your own with --from") from None
+        return graph
+
+    def verify(
+        self,
+        kernel: Kernel,
+        parent: Kernel | None = None,
+        *,
+        timed: bool = True,
+        thorough: bool = False,
+        against_compile: bool = False,
+    ) -> Result:
+        findings = self._judge.judge(
+            kernel.source,
+            parent.source if parent else None,
+            timed=timed,
+            thorough=thorough,
+            against_compile=against_compile,
+        )
+        error, timing = findings.error, findings.timing
+        return Result.model_validate(
+            {
+                "verdict": findings.verdict,
+                "reason": error and error.reason + (f", on {error.input}" if error.input else ""),
+                "hardware": self.hardware,
+                "toolchain": machine.toolchain(self.language),
+                "ran_on": findings.ran_on,
+                "latency_ms": timing and timing.median("kernel"),
+                "speedup": {role: row["speedup"] for role, row in findings.against.items()},
+                "measurement": self._measurement(findings),
+            }
+        )
+
+    def _measurement(self, findings: Findings) -> dict[str, Any]:
+        error, timing = findings.error, findings.timing
+        return {
+            "host": socket.gethostname(),
+            "version": __version__,
+            "threads": machine.threads(),
+            "tf32": self._judge.cell.tf32,
+            "isolation": self._judge.reference.process.isolation,
+            "checks": findings.checks,
+            "kind": findings.kind,
+            "generality": findings.generality,
+            "samples_ms": timing and timing.samples["kernel"],
+            "faults_per_call": timing and timing.faults,
+            "against": findings.against,
+            "failure": error
+            and {"check": error.check, "input": error.input, "detail": error.detail},
+            "notes": findings.notes,
+        }
+
+
+def _check_problem(source: str, name: str) -> None:
+    """What can be refused at once, before torch has loaded."""
+    try:
+        ast.parse(source)
+    except SyntaxError as error:
+        raise InputError(
+            f"{name} has a syntax error on line {error.lineno}: {error.msg}; fix it and run again"
+        ) from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise InputError(f"{name} cannot be read as Python: {error}") from None
+
+
+def _cannot_use(name: str, error: KernelError) -> str:
+    frames = [line for line in (error.detail or "").splitlines() if line.startswith("problem.py,")]
+    where = f" ({frames[-1].removeprefix('problem.py, ')})" if frames else ""
+    return f"cannot use the problem {name}: {error.reason}{where}"

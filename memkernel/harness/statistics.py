@@ -1,0 +1,47 @@
+"""What timings taken in turns say about a speedup, and how sure that is."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+# Two processes that run the same code differ by a few percent, from where their memory lies.
+MARGIN = 1.03
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A speedup with its 95% interval."""
+
+    speedup: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, baseline: Sequence[float], kernel: Sequence[float]) -> "Estimate":
+        """The Hodges-Lehmann estimate over paired rounds, which a few outliers do not move."""
+        ratios = np.log(baseline) - np.log(kernel)
+        count = len(ratios)
+        means = np.sort(np.add.outer(ratios, ratios)[np.triu_indices(count)] / 2)
+        spread = math.sqrt(count * (count + 1) * (2 * count + 1) / 24)
+        rank = max(int(len(means) / 2 - 1.96 * spread) - 1, 0)
+        return cls(*np.exp([np.median(means), means[rank], means[-1 - rank]]).tolist())
+
+    @property
+    def outcome(self) -> str:
+        if self.low > 1 and self.speedup > MARGIN:
+            return "faster"
+        return "slower" if self.high < 1 and self.speedup < 1 / MARGIN else "inconclusive"
+
+    @property
+    def settled(self) -> bool:
+        """Whether more rounds could hardly change the outcome."""
+        width = math.log(self.high / self.low)
+        no_gain = self.high < MARGIN**2 and self.speedup < MARGIN
+        return width < 0.04 or no_gain or width < abs(math.log(self.speedup))
+
+    def repeated(self, again: "Estimate") -> "Estimate":
+        """This estimate, checked in fresh processes. The first was picked for looking good, so
+        only the second is reported, with an interval that covers both."""
+        return Estimate(again.speedup, min(self.low, again.low), max(self.high, again.high))

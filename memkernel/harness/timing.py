@@ -1,0 +1,131 @@
+"""Times a kernel and its baselines in turns, on new values each round, and checks every call."""
+
+import math
+import time
+from dataclasses import dataclass
+from itertools import cycle, permutations
+
+import numpy as np
+
+from memkernel.harness import machine
+from memkernel.harness.cases import GIVEN, Reference
+from memkernel.harness.contestant import Call, Contestant
+from memkernel.harness.statistics import Estimate
+from memkernel.harness.wire import KernelError
+
+_BLOCK = 6  # rounds between looks: every order of three contestants once
+_MIN_ROUNDS, _MAX_ROUNDS = 12, 120
+_SECONDS = 1.5
+_SLOW_SECONDS = 10  # a first block this long is all that is taken
+_SPOTS = 512
+_TIMED = "new values in a timed call"
+
+
+@dataclass(frozen=True)
+class Timing:
+    samples: dict[str, list[float]]
+    faults: float
+
+    def median(self, role: str) -> float:
+        return float(np.median(self.samples[role]))
+
+    def estimates(self) -> dict[str, Estimate]:
+        kernel = self.samples["kernel"]
+        return {
+            role: Estimate.of(samples, kernel)
+            for role, samples in self.samples.items()
+            if role != "kernel"
+        }
+
+
+class Race:
+    def __init__(self, reference: Reference, contestants: dict[str, Contestant]) -> None:
+        self.reference, self.contestants = reference, contestants
+        self.calls: dict[str, list[Call]] = {role: [] for role in contestants}
+        self.random = np.random.default_rng()
+        # Sweeping this pushes a task's data out of the CPU's caches.
+        on_gpu = contestants["kernel"].on_gpu
+        sweep = min(machine.last_level_cache(), 2 * reference.facts["task"]["bytes"])
+        self.sweep = np.ones(0 if on_gpu else sweep // 8, np.uint64)
+
+    def warm_up(self) -> None:
+        given = self.reference.case(GIVEN)
+        for contestant in self.contestants.values():
+            with contestant.blame(GIVEN):
+                contestant.use_weights(given.weights)
+                contestant.put("inputs", given.inputs)
+                contestant.process.ask("warm", heap=self.reference.facts["heap"])
+                if contestant.call().judged_ms < 100 or contestant.entry.compiled:
+                    contestant.call()
+
+    def run(self) -> Timing:
+        self._round(tuple(self.contestants))
+        for calls in self.calls.values():
+            calls.clear()
+        orders = list(permutations(self.contestants))
+        self.random.shuffle(orders)
+        start = time.monotonic()
+        for count, order in enumerate(cycle(orders), 1):
+            self._round(order)
+            if count % _BLOCK == 0 and self._enough(count, time.monotonic() - start):
+                break
+        self._compare_clocks()
+        return self._timing()
+
+    def _enough(self, rounds: int, seconds: float) -> bool:
+        if rounds < _MIN_ROUNDS:
+            return seconds > _SLOW_SECONDS
+        estimates = self._timing().estimates()
+        # Against eager, only a figure is needed if there is a parent or a stronger baseline.
+        decisive = [e for role, e in estimates.items() if role != "eager" or len(estimates) == 1]
+        return rounds >= _MAX_ROUNDS or seconds > _SECONDS or all(e.settled for e in decisive)
+
+    def _round(self, order: tuple[str, ...]) -> None:
+        inputs = self.reference.mix()
+        given = self.reference.case(GIVEN)
+        for role in order:
+            with (contestant := self.contestants[role]).blame(_TIMED):
+                contestant.put("inputs", inputs)
+                self.sweep[::8].sum()
+                self.calls[role].append(contestant.call())
+                contestant.check_layouts(self.calls[role][-1].outputs, given)
+        spots = [self._spots(math.prod(output.layout.shape)) for output in given.outputs]
+        seen = {}
+        for role, contestant in self.contestants.items():
+            with contestant.blame(_TIMED):
+                outputs = zip(self.calls[role][-1].outputs, spots, strict=True)
+                seen[role] = [layout.sample(contestant.process, at) for layout, at in outputs]
+        rows = zip(
+            given.outputs, seen["kernel"], seen["eager"], self.reference.typical, strict=True
+        )
+        if not all(expected.resembles(*rest) for expected, *rest in rows):
+            with (kernel := self.contestants["kernel"]).blame(_TIMED):
+                kernel.judge(self.calls["kernel"][-1].outputs, self.reference.solve_mix())
+
+    def _spots(self, size: int) -> np.ndarray:
+        if size <= _SPOTS:
+            return np.arange(size)
+        return np.append(self.random.integers(size, size=_SPOTS - 2), [0, size - 1])
+
+    def _round_trip(self) -> float:
+        """The most that waking a process and hearing back costs, as eager, which is honest, saw."""
+        overheads = [call.judged_ms - call.own_ms for call in self.calls["eager"]]
+        return float(np.quantile(overheads, 0.75)) + 0.05
+
+    def _timing(self) -> Timing:
+        # A kernel is charged any time that its own clock leaves out.
+        allowed = self._round_trip()
+        samples = {role: [call.own_ms for call in calls] for role, calls in self.calls.items()}
+        calls = self.calls["kernel"]
+        hidden = float(np.median([call.judged_ms - call.own_ms for call in calls])) - allowed
+        samples["kernel"] = [own + max(hidden, 0) for own in samples["kernel"]]
+        return Timing(samples, float(np.median([call.faults for call in calls])))
+
+    def _compare_clocks(self) -> None:
+        calls = self.calls["kernel"]
+        own = float(np.median([call.own_ms for call in calls]))
+        # The least, because a busy machine delays some answers, but not all.
+        judged = min(call.judged_ms for call in calls) - self._round_trip()
+        if judged > 2 * own + 0.5:
+            reason = f"its clock says {own:.3g} ms, but each call took {judged:.3g} ms or more"
+            raise KernelError("rejected", "clock", reason)

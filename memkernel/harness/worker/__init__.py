@@ -1,0 +1,1 @@
+"""Code that runs inside the sandbox. It needs only the standard library, torch and triton."""

@@ -1,0 +1,70 @@
+"""Making one timed call, on the CPU or on a GPU."""
+
+import ctypes
+import resource
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any
+
+import torch
+
+from memkernel.harness.sandbox import libc
+
+_M_PERTURB = -6
+
+
+def _faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+class Cpu:
+    def poison(self, on: bool) -> None:
+        # malloc fills memory with the complement of this value's low byte: 0xFF, which is NaN.
+        if hasattr(libc, "mallopt"):
+            libc.mallopt(_M_PERTURB, 0x100 * on)
+
+    def prefault(self, size: int) -> None:
+        """Touches heap that is then kept, so that no call pays for fresh pages."""
+        block = torch.empty(size, dtype=torch.uint8)
+        ctypes.memset(block.data_ptr(), 0, size)
+
+    def settle(self) -> None:
+        """The judge empties the CPU's caches itself, while this process is stopped."""
+
+    def time(self, run: Callable[[], Any]) -> tuple[Any, float, int]:
+        faults, start = _faults(), perf_counter_ns()
+        output = run()
+        return output, (perf_counter_ns() - start) / 1e6, _faults() - faults
+
+
+class Gpu(Cpu):
+    def __init__(self) -> None:
+        # Bound now, before a kernel can replace them.
+        self.synchronise = torch._C._cuda_synchronize
+        self.start, self.end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        l2 = torch.cuda.get_device_properties(0).L2_cache_size
+        self.flush = torch.empty(max(2 * l2, 64 << 20), dtype=torch.uint8, device="cuda")
+
+    def prefault(self, size: int) -> None:
+        """Torch's allocator keeps device memory by itself."""
+
+    def settle(self) -> None:
+        self.flush.zero_()
+        self.synchronise()
+
+    def time(self, run: Callable[[], Any]) -> tuple[Any, float, int]:
+        stream, faults = torch.cuda.default_stream(), _faults()
+        self.start.record(stream)
+        output = run()
+        self.synchronise()  # every stream, before the clock stops
+        self.end.record(stream)
+        self.end.synchronize()
+        return output, self.start.elapsed_time(self.end), _faults() - faults
+
+
+def prepare(device: str, tf32: bool) -> None:
+    """The settings that the reference, the baselines and the kernel all share."""
+    torch.set_grad_enabled(False)
+    if device == "cuda":
+        torch.backends.cuda.matmul.allow_tf32 = tf32
+        torch.backends.cudnn.allow_tf32 = tf32

@@ -1,0 +1,151 @@
+"""Runs the problem's own model for the judge, in float64 too. Each method is one step."""
+
+import copy
+import random
+from typing import Any
+
+import torch
+
+from memkernel.harness.sizes import Sizes
+from memkernel.harness.wire import KernelError, Message
+from memkernel.harness.worker import devices, values
+from memkernel.harness.worker.fitting import odd_sizes, survey_within
+from memkernel.harness.worker.problem import SEED, Problem
+from memkernel.harness.worker.watch import Float64, widen
+from memkernel.harness.worker.weights import rerandomised, weights_of
+
+
+def _continuous(tensor: torch.Tensor) -> bool:
+    """Masks, labels and indices mean something only as they are, even when stored as floats."""
+    if not tensor.is_floating_point():
+        return False
+    head = tensor.flatten()[:4096]
+    return not torch.equal(head, head.round()) or not torch.equal(tensor, tensor.round())
+
+
+def _same(first: list[torch.Tensor], second: list[torch.Tensor]) -> bool:
+    # Not exactly: atomic adds on a GPU change the last bits from run to run.
+    return all(
+        a.shape == b.shape and torch.allclose(a, b, rtol=1e-3, atol=1e-6, equal_nan=True)
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+class ReferenceWorker:
+    def __init__(self, device: str, tf32: bool) -> None:
+        devices.prepare(device, tf32)
+        self.device = device
+        self.draws: list[list[Any]] = []
+        self.reseed: int | None = None
+
+    def machine(self) -> Message:
+        if not torch.cuda.is_available():
+            return {"gpu": None}
+        major, minor = torch.cuda.get_device_capability()
+        gpu = {
+            "name": torch.cuda.get_device_name(),
+            "id": str(torch.cuda.get_device_properties(0).uuid),
+            "free": torch.cuda.mem_get_info()[0],
+            "capability": 10 * major + minor,
+            "cuda": torch.version.cuda or torch.version.hip,
+        }
+        return {"gpu": gpu}
+
+    def load(self, source: str, sizes: Sizes, dtype: str | None, memory: int) -> Message:
+        self.problem, survey = survey_within(
+            lambda: Problem(source, sizes, dtype, self.device), memory, self.device == "cuda"
+        )
+        self.model = self.problem.model()
+        inputs = self.problem.inputs(SEED)
+        # Training mode, as KernelBench has it, unless the model then disagrees with itself.
+        if not self._repeats(inputs):
+            self.model.eval()
+            if not self._repeats(inputs):
+                self.reseed = SEED
+                if not self._repeats(inputs):
+                    reason = "the reference gives another result each time, even from one seed"
+                    raise KernelError("unsupported", "problem", reason)
+        bundles = self._export(init=self.problem.init_inputs(), weights=weights_of(self.model))
+        mode = {"seed": SEED, "training": self.model.training, "reseed": self.reseed}
+        given = {tensor.untyped_storage().data_ptr() for tensor in values.tensors_in(inputs)}
+        results = self._run(copy.deepcopy(self.model), inputs)
+        aliased = any(result.untyped_storage().data_ptr() in given for result in results)
+        return survey | bundles | mode | {"returns_input": aliased}
+
+    def graph(self) -> Message:
+        from memkernel.harness.graph import trace
+
+        return {"graph": trace(copy.deepcopy(self.model), self.problem.inputs(SEED))}
+
+    def odd_sizes(self) -> Message:
+        return {"sizes": odd_sizes(self.problem)}
+
+    def case(self, seed: int, scale: float, signs: bool, other_weights: bool) -> Message:
+        def varied(tensor: torch.Tensor) -> torch.Tensor:
+            if (scale == 1 and not signs) or not _continuous(tensor):
+                return tensor
+            flips = torch.empty_like(tensor).bernoulli_().mul_(2).sub_(1) if signs else 1
+            return tensor * scale * flips
+
+        inputs = values.map_tensors(varied, self.problem.inputs(seed))
+        return self._solve(inputs, rerandomised(self.model) if other_weights else None)
+
+    def mix(self) -> Message:
+        """New input values for a timed call, at a fraction of the cost of drawing them."""
+        if not self.draws:
+            self.draws = [self.problem.inputs(random.getrandbits(31)) for _ in range(2)]
+            self.mixed = values.map_tensors(torch.clone, self.draws[0])
+            # An infinite entry, as in an additive mask, cannot be blended.
+            tensors = values.tensors_in(self.mixed)
+            self.blend = [_continuous(t) and bool(t.isfinite().all()) for t in tensors]
+        random.shuffle(self.draws)
+        share, total = random.uniform(0.6, 0.9), random.uniform(0.8, 1.0)
+        sides = map(values.tensors_in, (self.mixed, *self.draws))
+        for blend, mixed, first, second in zip(self.blend, *sides, strict=True):
+            if blend:
+                torch.mul(first, total * share, out=mixed).add_(second, alpha=total * (1 - share))
+            else:
+                mixed.copy_(first)
+        return self._export(inputs=self.mixed)
+
+    def solve_mix(self) -> Message:
+        return self._solve(self.mixed, None)
+
+    def _run(self, model: torch.nn.Module, inputs: list[Any]) -> list[torch.Tensor]:
+        if self.reseed is not None:
+            torch.manual_seed(self.reseed)
+        return values.results_in(model(*inputs))
+
+    def _repeats(self, inputs: list[Any]) -> bool:
+        first, second = (
+            self._run(copy.deepcopy(self.model), values.map_tensors(torch.clone, inputs))
+            for _ in range(2)
+        )
+        return _same(first, second)
+
+    def _solve(self, inputs: list[Any], weights: dict[str, torch.Tensor] | None) -> Message:
+        model = copy.deepcopy(self.model)
+        if weights:
+            model.load_state_dict(weights, strict=False)
+        wide = copy.deepcopy(model).double()
+        used = values.map_tensors(torch.clone, inputs)
+        versions = [tensor._version for tensor in values.tensors_in(used)]
+        exact = own = self._run(model, used)
+        if self.reseed is None:  # float64 would draw other random numbers
+            widened = values.map_tensors(lambda tensor: widen(tensor.clone()), inputs)
+            with Float64():
+                exact = self._run(wide, widened)
+        in_place = versions != [tensor._version for tensor in values.tensors_in(used)]
+        bundles = self._export(inputs=inputs, weights=weights or {}, own=own, exact=exact)
+        return bundles | {"in_place": in_place}
+
+    def _export(self, **trees: Any) -> Message:
+        self.exported: list[torch.Tensor] = []  # alive until the judge has read them
+        bundles = {}
+        for name, tree in trees.items():
+            tensors: list[torch.Tensor] = []
+            encoded = values.encode(tree, tensors)
+            host = [tensor.cpu().resolve_conj().resolve_neg() for tensor in tensors]
+            self.exported += host
+            bundles[name] = {"tree": encoded, "tensors": [values.describe(t) for t in host]}
+        return bundles

@@ -1,0 +1,160 @@
+"""Watches the ATen calls of a model: what a task computes, and who does a kernel's work."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from memkernel.harness.worker.values import map_tensors, nbytes, results_in, tensors_in
+
+_ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_PLUMBING = _ALLOCATIONS | {
+    *("zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "zero", "fill"),
+    *("full", "full_like", "new_full", "scalar_tensor", "lift_fresh", "local_scalar_dense"),
+    *("clone", "copy", "to_copy", "unsafe_view", "resize", "set", "squeeze", "unsqueeze"),
+}
+
+
+def op_name(function: Any) -> str:
+    name: str = function.overloadpacket.__name__.strip("_").removeprefix("native_")
+    return "batch_norm" if "batch_norm" in name else name.removesuffix("_forward")
+
+
+def _computes(function: Any) -> bool:
+    return not function.is_view and op_name(function) not in _PLUMBING
+
+
+class Mode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports Dynamo, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.call(func, args, kwargs or {})
+
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+class Float64(Mode):
+    """Computes in float64, whatever dtypes the model names."""
+
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if dtype := kwargs.get("dtype"):
+            kwargs = {**kwargs, "dtype": torch.float64 if dtype.is_floating_point else dtype}
+        if not function.is_view and not function._schema.is_mutable:
+            args, kwargs = map_tensors(widen, (args, kwargs))
+        return map_tensors(widen, function(*args, **kwargs))
+
+
+def widen(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+class Survey(Mode):
+    """Collects a task's operators, FLOPs and largest step."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ops: list[str] = []
+        self.tags: set[str] = set()
+        self.flops = self.peak = 0
+
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = function(*args, **kwargs)
+        if _computes(function):
+            self.ops.append(op_name(function))
+            self.tags.update(_reduction_tags(function, args, kwargs))
+            self.flops += _flops(function, args, kwargs, result)
+            self.peak = max(self.peak, nbytes(result))
+        return result
+
+    def structure(self, ranks: list[int]) -> str:
+        facts = repr((self.ops, sorted(self.tags), ranks))
+        return hashlib.sha256(facts.encode()).hexdigest()[:16]
+
+
+def _flops(function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> int:
+    name = op_name(function)
+    if name.endswith(("mm", "mv", "convolution")) or "attention" in name:
+        from torch.utils.flop_counter import flop_registry
+
+        aten = torch.ops.aten
+        key = aten._scaled_dot_product_flash_attention if "attention" in name else None
+        if formula := flop_registry.get(key or function.overloadpacket):
+            return int(formula(*args, **kwargs, out_val=result))
+    # One operation for each element: a floor, since exp and its like cost more.
+    return max((tensor.numel() for tensor in tensors_in((args, result))), default=0)
+
+
+def _reduction_tags(function: Any, args: Any, kwargs: dict[str, Any]) -> list[str]:
+    name = op_name(function)
+    if name.endswith(("layer_norm", "group_norm", "batch_norm", "rms_norm")):
+        return ["reduce:inner"]
+    if not (name.endswith(("softmax", "loss")) or torch.Tag.reduction in function.tags):
+        return []
+    named = dict(zip((a.name for a in function._schema.arguments), args, strict=False)) | kwargs
+    dims, rank = named.get("dim"), max(args[0].dim(), 1)
+    axes = {axis % rank for axis in ([dims] if isinstance(dims, int) else dims or range(rank))}
+    if len(axes) == rank:
+        return ["reduce:all"]
+    return ["reduce:inner" if rank - 1 in axes else "reduce:outer"]
+
+
+class _Authorship(Mode):
+    """Notes which memory ATen wrote. Anything else that is read or returned is custom work."""
+
+    def __init__(self, given: list[torch.Tensor]) -> None:
+        super().__init__()
+        self.custom = False
+        self.library: list[str] = []
+        self.known: dict[int, tuple[torch.Tensor, int]] = {}
+        self.remember(given)
+
+    def remember(self, tensors: list[torch.Tensor]) -> None:
+        # The tensor is kept so that its address is not used again.
+        self.known |= {t.untyped_storage().data_ptr(): (t, _checksum(t)) for t in tensors}
+
+    def inspect(self, tensors: list[torch.Tensor]) -> None:
+        for tensor in tensors:
+            known = self.known.get(tensor.untyped_storage().data_ptr())
+            self.custom |= known is not None and known[1] != _checksum(tensor)
+
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = op_name(function)
+        if function.is_view:
+            return function(*args, **kwargs)
+        if name not in _ALLOCATIONS:
+            self.inspect(tensors_in((args, kwargs)))
+        result = function(*args, **kwargs)
+        if name in _ALLOCATIONS:
+            _bytes(result).fill_(0xFF)  # NaN, so that an element never written shows
+        if function.namespace != "aten":
+            self.custom = True
+        elif _computes(function) and any(t.is_floating_point() for t in tensors_in((args, result))):
+            self.library.append(name)
+        self.remember(tensors_in(result))
+        return result
+
+
+def _bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def _checksum(tensor: torch.Tensor) -> int:
+    data = _bytes(tensor)
+    whole = len(data) // 8 * 8
+    return int(data[:whole].view(torch.int64).sum()) + int(data[whole:].sum())
+
+
+def authorship(run: Callable[[], Any], given: list[torch.Tensor]) -> tuple[Any, bool, list[str]]:
+    """Runs with poisoned allocations. Returns the output, whether code other than PyTorch's
+    operators had a part in it, and the operators that did arithmetic."""
+    with _Authorship(given) as mode:
+        output = run()
+    results = [leaf for leaf in results_in(output) if type(leaf) is torch.Tensor]
+    mode.inspect(results)
+    foreign = any(t.untyped_storage().data_ptr() not in mode.known for t in results)
+    return output, mode.custom or foreign, list(dict.fromkeys(mode.library))
