@@ -72,6 +72,24 @@ class Expected:
         own = self.tolerance.slack * self.own_worst
         return self.tolerance.worst * self.rms + own + 5 * self._floor(typical)
 
+    def _rms_allowance(self, typical: float) -> float:
+        assert self.tolerance
+        own = self.tolerance.slack * self.own_rms
+        return self.tolerance.overall * self.rms + own + self._floor(typical)
+
+    def _near_own(self, got: Array, typical: float) -> bool:
+        """A quicker yes: so near PyTorch's output that adding PyTorch's error stays in bounds."""
+        if got.dtype != np.float32 or not 1e-12 < self.rms < 1e12:  # squares must fit float32
+            return False
+        squares, room = 0.0, self.allowance(typical) - self.own_worst
+        for part in _chunks(len(got)):
+            with np.errstate(all="ignore"):
+                error = np.abs(got[part] - self.own[part])
+            if not error.max() <= room:
+                return False
+            squares += _squares(error)
+        return bool((squares / self.count) ** 0.5 + self.own_rms <= self._rms_allowance(typical))
+
     def check_layout(self, layout: Layout, name: str) -> None:
         if layout.shape != self.layout.shape:
             reason = f"{name} has shape {list(layout.shape)}, not {list(self.layout.shape)}"
@@ -85,6 +103,8 @@ class Expected:
         got = output.flat()
         if not self.tolerance:
             self._check_exactly(got, name)
+            return
+        if self._near_own(got, typical):
             return
         if self.strict and self.count < len(got):
             self._check_non_finite(got, name)
@@ -106,8 +126,7 @@ class Expected:
             detail = f"{self._element(got, at, name)}, give or take {allowed:.2g}{hint}"
             raise KernelError("incorrect", check, reason, detail)
         rms = (squares / max(self.count, 1)) ** 0.5
-        own = self.tolerance.slack * self.own_rms
-        if rms > (allowed := self.tolerance.overall * self.rms + own + self._floor(typical)):
+        if rms > (allowed := self._rms_allowance(typical)):
             reason = f"{name} is less precise than {self.layout.dtype} allows"
             detail = (
                 f"RMS error {rms:.2g}, allowed {allowed:.2g}, PyTorch's own {self.own_rms:.2g}; "
@@ -146,5 +165,4 @@ class Expected:
             return bool(near.all())
         finite = np.isfinite(other)
         error = np.abs(got[finite].astype(self.exact.dtype) - other[finite])
-        allowed = self.tolerance.overall * self.rms + self.tolerance.slack * self.own_rms
-        return _squares(error) <= len(error) * (allowed + self._floor(typical)) ** 2
+        return _squares(error) <= len(error) * self._rms_allowance(typical) ** 2

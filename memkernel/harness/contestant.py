@@ -200,6 +200,7 @@ class Contestant:
         with self.blame():
             self.process.ask("audit")
             self.process.watch()
+            self.process.check_cores()
             # The judge itself overwrites inputs, and with them an output that is a view of one.
             if not self._first or self.reference.facts["returns_input"]:
                 return

@@ -55,6 +55,7 @@ class Process:
         self._step = "start"
         self._buffer = bytearray()
         self.alive = False
+        self._cpus = machine.cpus()[: machine.threads()]
         scratch.mkdir(parents=True, exist_ok=True)
         self._log = scratch.with_name(f"{secrets.token_hex(8)}.log")
         self._channel, theirs = socket.socketpair()
@@ -65,7 +66,7 @@ class Process:
             "log": str(self._log),
             "environment": environment,
             "hidden": [str(path) for path in cell.hidden],
-            "cpus": machine.cpus()[: machine.threads()],
+            "cpus": self._cpus,
             # CUDA reserves far more address space than it uses, so there only `_watch` applies.
             "memory": cell.memory if cell.device == "cpu" else None,
             "device": cell.device,
@@ -76,6 +77,9 @@ class Process:
         self.alive = True
         hello = self.receive()
         self.isolation: list[str] = hello["isolation"]
+        # Left to the scheduler, two threads often share a core for a call, doubling its time.
+        for thread, cpu in zip(self._threads()[1:], self._cpus[1:], strict=False):
+            os.sched_setaffinity(thread, {cpu})
         probe = np.array([hello["address"]])
         self.direct = cell.direct and self._move(libc.process_vm_readv, np.empty(1, "u1"), probe)
 
@@ -179,6 +183,15 @@ class Process:
             self.close()
             reason = f"it used over {self.cell.memory / 2**30:.1f} GiB of memory"
             raise KernelError("runtime_error", "limits", reason)
+
+    def _threads(self) -> list[int]:
+        threads = (int(task.name) for task in Path(f"/proc/{self.pid}/task").iterdir())
+        return sorted(threads, key=lambda thread: thread != self.pid)
+
+    def check_cores(self) -> None:
+        with suppress(OSError):
+            if any(os.sched_getaffinity(thread) - set(self._cpus) for thread in self._threads()):
+                raise KernelError("rejected", "threads", "it took cores that the baselines lack")
 
     def _tree(self) -> Iterator[tuple[int, list[str]]]:
         for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):  # noqa: PTH208

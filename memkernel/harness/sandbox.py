@@ -115,7 +115,7 @@ def _landlock(scratch: Path, hidden: list[Path], gpu: bool) -> bool:
 
 # System call numbers on x86-64 and AArch64.
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
-_SOCKET, _PRLIMIT = (41, 198), (302, 261)
+_SOCKET, _PRLIMIT, _AFFINITY = (41, 198), (302, 261), (203, 122)
 _REFUSED = {
     "ptrace": (101, 117),
     "process_vm_readv": (310, 270),
@@ -143,7 +143,6 @@ _IGNORED = {
     "setsid": (112, 157),
     "setpgid": (109, 154),
     "setpriority": (141, 140),
-    "sched_setaffinity": (203, 122),
     "sched_setscheduler": (144, 119),
     "sched_setattr": (314, 274),
     "chmod": (90, None),
@@ -172,10 +171,11 @@ def _seccomp(gpu: bool) -> bool:
         for numbers in calls.values():
             if (number := numbers[column]) is not None:
                 program += [(if_equal, 0, 1, number), action]
-    # Allowed with one first argument: its own limits, and the Unix socket that CUDA opens.
-    for call, argument in ((_PRLIMIT, 0), (_SOCKET, 1 if gpu else 0)):
+    # Allowed with one first argument: its own limits and cores, and the Unix socket CUDA opens.
+    exceptions = (_PRLIMIT, 0, refuse), (_AFFINITY, 0, ignore), (_SOCKET, int(gpu), refuse)
+    for call, argument, action in exceptions:
         program += [(if_equal, 0, 4, call[column]), (load, 0, 0, 16), (if_equal, 0, 1, argument)]
-        program += [allow, refuse]
+        program += [allow, action]
     program.append(allow)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
     header = ctypes.create_string_buffer(struct.pack("HP", len(program), ctypes.addressof(code)))

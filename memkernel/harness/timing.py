@@ -45,7 +45,7 @@ class Race:
         self.random = np.random.default_rng()
         # Sweeping this pushes a task's data out of the CPU's caches.
         on_gpu = contestants["kernel"].on_gpu
-        sweep = min(machine.last_level_cache(), 2 * reference.facts["task"]["bytes"])
+        sweep = min(machine.last_level_cache(), reference.facts["task"]["bytes"])
         self.sweep = np.ones(0 if on_gpu else sweep // 8, np.uint64)
 
     def warm_up(self) -> None:
@@ -55,8 +55,7 @@ class Race:
                 contestant.use_weights(given.weights)
                 contestant.put("inputs", given.inputs)
                 contestant.process.ask("warm", heap=self.reference.facts["heap"])
-                if contestant.call().judged_ms < 100 or contestant.entry.compiled:
-                    contestant.call()
+                contestant.call()
 
     def run(self) -> Timing:
         self._round(tuple(self.contestants))
@@ -86,7 +85,9 @@ class Race:
         for role in order:
             with (contestant := self.contestants[role]).blame(_TIMED):
                 contestant.put("inputs", inputs)
-                self.sweep[::8].sum()
+        self.sweep[::8].sum()
+        for role in order:  # back to back, so that all meet the same noise
+            with (contestant := self.contestants[role]).blame(_TIMED):
                 self.calls[role].append(contestant.call())
                 contestant.check_layouts(self.calls[role][-1].outputs, given)
         spots = [self._spots(math.prod(output.layout.shape)) for output in given.outputs]

@@ -72,9 +72,10 @@ def _child(channel: socket.socket, request: Message) -> NoReturn:
         hidden = [Path(path) for path in request["hidden"]]
         gpu = request["device"] == "cuda"
         isolation = sandbox.confine(scratch, hidden, request["memory"], gpu)
-        send(channel, {"isolation": isolation, "address": id(request)})
         role = {"reference": ReferenceWorker, "runner": Runner}[request["role"]]
-        _serve(channel, role(request["device"], request["tf32"]))
+        worker = role(request["device"], request["tf32"])
+        send(channel, {"isolation": isolation, "address": id(request)})
+        _serve(channel, worker)
     except BaseException:  # noqa: BLE001 - a fork must never return into the zygote's loop
         sys.excepthook(*sys.exc_info())
     finally:

@@ -1,6 +1,7 @@
 """Making one timed call, on the CPU or on a GPU."""
 
 import ctypes
+import os
 import resource
 from collections.abc import Callable
 from time import perf_counter_ns
@@ -11,6 +12,7 @@ import torch
 from memkernel.harness.sandbox import libc
 
 _M_PERTURB = -6
+libc.sbrk.restype, libc.sbrk.argtypes = ctypes.c_void_p, [ctypes.c_ssize_t]
 
 
 def _faults() -> int:
@@ -18,20 +20,32 @@ def _faults() -> int:
 
 
 class Cpu:
+    def __init__(self) -> None:
+        self.cores = os.sched_getaffinity(0)
+        self.heap_end = 0
+
     def poison(self, on: bool) -> None:
         # malloc fills memory with the complement of this value's low byte: 0xFF, which is NaN.
         if hasattr(libc, "mallopt"):
             libc.mallopt(_M_PERTURB, 0x100 * on)
 
     def prefault(self, size: int) -> None:
-        """Touches heap that is then kept, so that no call pays for fresh pages."""
+        """Leaves a free block of touched heap, so that the next call pays for no fresh pages.
+
+        Needed before every call: small objects come between freed tensors, and the heap grows.
+        """
         block = torch.empty(size, dtype=torch.uint8)
-        ctypes.memset(block.data_ptr(), 0, size)
+        if libc.sbrk(0) != self.heap_end:
+            self.heap_end = libc.sbrk(0)
+            block[::4096] = 0
 
     def settle(self) -> None:
         """The judge empties the CPU's caches itself, while this process is stopped."""
 
     def time(self, run: Callable[[], Any]) -> tuple[Any, float, int]:
+        # Moves to the core that has no OpenMP thread, without binding the threads it may start.
+        os.sched_setaffinity(0, {min(self.cores)})
+        os.sched_setaffinity(0, self.cores)
         faults, start = _faults(), perf_counter_ns()
         output = run()
         return output, (perf_counter_ns() - start) / 1e6, _faults() - faults
@@ -65,6 +79,7 @@ class Gpu(Cpu):
 def prepare(device: str, tf32: bool) -> None:
     """The settings that the reference, the baselines and the kernel all share."""
     torch.set_grad_enabled(False)
+    torch.ones(1 << 16).sum()  # starts OpenMP's threads, for the judge to pin
     if device == "cuda":
         torch.backends.cuda.matmul.allow_tf32 = tf32
         torch.backends.cudnn.allow_tf32 = tf32

@@ -42,7 +42,6 @@ def survey_within(load: Callable[[], Problem], memory: int, gpu: bool) -> tuple[
     problem, survey = load(), None
     if not gpu:
         # Shape-only tensors import Dynamo, which takes seconds, so a small task skips them.
-        torch.ones(1 << 16).sum()  # thread stacks count as data: start the threads first
         try:
             with _allowance(min(memory // 8, 2 << 30)):
                 survey = problem.survey()

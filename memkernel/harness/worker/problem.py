@@ -75,8 +75,8 @@ class Problem:
             "flops": seen.flops,
             "bytes": given + produced,
         }
-        between = seen.peak * min(len(seen.ops) - 1, 3)
+        between = seen.peak * min(len(seen.ops[1:]), 4)
         # The judge, a float64 reference and three runners each hold their own copies.
-        need = 10 * given + 14 * produced + 5 * max(between, 0)
-        heap = 3 * produced + max(between, 0)
+        need = 10 * given + 14 * produced + 5 * between
+        heap = produced + between + (1 << 20)
         return {"task": task, "need": need, "heap": heap, "written": produced}

@@ -29,6 +29,7 @@ class Runner:
     def __init__(self, device: str, tf32: bool) -> None:
         devices.prepare(device, tf32)
         self.place = device
+        self.heap = 0
         self.slots: dict[str, tuple[Any, list[torch.Tensor]]] = {}
         self.held: dict[str, list[torch.Tensor]] = {}
 
@@ -75,7 +76,7 @@ class Runner:
     def warm(self, heap: int) -> Message:
         """Ends the checks and prepares for timing."""
         self.device.poison(False)
-        self.device.prefault(heap)
+        self.heap = heap
         gc.collect()
         gc.disable()
         return {}
@@ -94,6 +95,8 @@ class Runner:
             torch.manual_seed(seed)
         if poison:
             self.device.poison(True)
+        else:
+            self.device.prefault(self.heap)
         reply: Message = {}
         if trace:
             given = [*self.held["inputs"], *weights_of(self.model).values()]
