@@ -184,7 +184,6 @@ class Judge:
     def _time(self, field: dict[str, Contestant], findings: Findings, stack: ExitStack) -> None:
         timing = self._race(field, findings)
         estimates = timing.estimates()
-        outcomes = {role: estimate.outcome for role, estimate in estimates.items()}
         if _needs_repeat(estimates):
             # torch.compile stays: starting it again costs many seconds.
             fresh = {role: old.entry for role, old in field.items() if role != "compile"}
@@ -194,12 +193,10 @@ class Judge:
             timing = self._race(field, findings)
             again = timing.estimates()
             estimates = {role: estimates[role].repeated(again[role]) for role in again}
-            agreed = {role for role in again if again[role].outcome == outcomes[role]}
-            outcomes = {r: outcomes[r] if r in agreed else "inconclusive" for r in again}
             findings.checks.append("timed again in fresh processes")
         findings.timing = timing
         findings.against = {
-            role: {**asdict(e), "outcome": outcomes[role], "baseline_ms": timing.median(role)}
+            role: {**asdict(e), "outcome": e.outcome, "baseline_ms": timing.median(role)}
             for role, e in estimates.items()
         }
 
@@ -228,6 +225,17 @@ class Judge:
         findings.checks.append("odd sizes")
         if fault:
             findings.notes.append(f"with {flags}, {fault}")
+
+
+def describe(source: str, hidden: Sequence[Path]) -> Message:
+    """What a problem computes, even one too large to run."""
+    zygote, memory = spawner.shared(), machine.free_memory()
+    cell = Cell(zygote, "cpu", TIMEOUT, memory, tuple(hidden))
+    with (
+        tempfile.TemporaryDirectory(dir=zygote.root) as root,
+        Process(cell, "reference", Path(root) / "reference") as process,
+    ):
+        return process.ask("describe", source=source, sizes={}, dtype=None, memory=memory)
 
 
 def _needs_repeat(estimates: dict[str, Estimate]) -> bool:

@@ -10,7 +10,7 @@ from memkernel import __version__
 from memkernel.errors import InputError
 from memkernel.harness import machine
 from memkernel.harness.cases import TaskError
-from memkernel.harness.judge import TIMEOUT, Findings, Judge
+from memkernel.harness.judge import TIMEOUT, Findings, Judge, describe
 from memkernel.harness.sizes import Sizes
 from memkernel.harness.wire import KernelError
 from memkernel.records import Kernel, Language, Result, Task
@@ -32,7 +32,7 @@ class Harness:
         timeout: float = TIMEOUT,
         hidden: Sequence[Path] = (),
     ) -> None:
-        _check_problem(source, name)
+        _defined(source, name)  # a syntax error is refused before torch has loaded
         if language == "c" and not machine.c_compiler():
             raise InputError(
                 "no C compiler was found; install one (apt install build-essential), or set CC"
@@ -120,16 +120,32 @@ class Harness:
         }
 
 
-def _check_problem(source: str, name: str) -> None:
-    """What can be refused at once, before torch has loaded."""
+def is_problem(source: str) -> bool:
     try:
-        ast.parse(source)
+        names = _defined(source, "")
+    except InputError:
+        return False
+    return {"Model", "get_inputs"} <= names and "ModelNew" not in names
+
+
+def read_task(source: str, name: str) -> Task:
+    """Traces a problem file in the sandbox."""
+    try:
+        return Task(name=name, source=source, **describe(source, [Settings().home])["task"])
+    except KernelError as error:
+        raise InputError(_cannot_use(name, error)) from None
+
+
+def _defined(source: str, name: str) -> set[str]:
+    try:
+        nodes = ast.parse(source).body
     except SyntaxError as error:
         raise InputError(
             f"{name} has a syntax error on line {error.lineno}: {error.msg}; fix it and run again"
         ) from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"{name} cannot be read as Python: {error}") from None
+    return {node.name for node in nodes if isinstance(node, ast.ClassDef | ast.FunctionDef)}
 
 
 def _cannot_use(name: str, error: KernelError) -> str:

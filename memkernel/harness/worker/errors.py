@@ -7,7 +7,10 @@ from pathlib import Path
 from memkernel.harness.wire import KernelError
 
 _COMPILERS = {"cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "ninja"}
-_TRITON_BUILD = {"CompilationError", "CompileTimeAssertionFailure", "OutOfResources", "PTXASError"}
+_TRITON_BUILD = {
+    *("CompilationError", "CompileTimeAssertionFailure", "UnsupportedLanguageConstruct"),
+    *("OutOfResources", "PTXASError", "InterpreterError"),
+}
 _BUILD_WORDS = ("Error building extension", " error: ", "undefined symbol", "undefined reference")
 _MEMORY_WORDS = ("can't allocate memory", "out of memory", "Cannot allocate memory", "bad_alloc")
 _MAX_LINES = 30

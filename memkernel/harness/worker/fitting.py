@@ -30,31 +30,29 @@ def _allowance(size: int) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, limits)
 
 
-def _need(problem: Problem, sizes: dict[str, Any]) -> int | None:
-    """The memory needed, from shapes alone."""
+def _from_shapes(problem: Problem, sizes: dict[str, Any]) -> Message | None:
     with suppress(*_UNSUITED), torch.device("meta"):
-        return int(problem.resized(sizes, "meta").survey()["need"])
+        return problem.resized(sizes, "meta").survey()
     return None
 
 
-def survey_within(load: Callable[[], Problem], memory: int, gpu: bool) -> tuple[Problem, Message]:
-    """Surveys a problem, or refuses one that is too large before its tensors are allocated."""
-    problem, survey = load(), None
-    if not gpu:
+def survey(problem: Problem, memory: int) -> Message:
+    """Describes a problem of any size, without allocating the tensors of a large one."""
+    if problem.device == "cpu":
         # Shape-only tensors import Dynamo, which takes seconds, so a small task skips them.
         try:
-            with _allowance(min(memory // 8, 2 << 30)):
-                survey = problem.survey()
+            with _allowance(min(memory // 8, 1 << 30)):
+                return problem.survey()
         except (RuntimeError, MemoryError) as error:
             if not out_of_memory(error):
                 raise
-    need = survey["need"] if survey else _need(problem, {})
-    if need is None or need <= memory:
-        survey = survey or problem.survey()
-        need = survey["need"]
-    if survey and need <= memory:
-        return problem, survey
-    smaller = _halved(problem, need, memory // 4)
+    return _from_shapes(problem, {}) or problem.survey()
+
+
+def check_fits(problem: Problem, need: int, memory: int) -> None:
+    if need <= memory:
+        return
+    smaller = _halved(problem, need, min(memory // 4, 4 << 30))
     remedy = f"try {as_flags(smaller)}" if smaller else "make it smaller with --set NAME=VALUE"
     reason = f"checking it needs about {need / 2**30:.1f} GiB and {memory / 2**30:.1f} GiB is free"
     raise KernelError("unsupported", "memory", f"it is too large: {reason}; {remedy}")
@@ -74,8 +72,8 @@ def _halved(problem: Problem, need: int, target: int) -> dict[str, Any] | None:
         current = problem.resized(sizes, "meta").current_sizes()
         for name in sorted(current, key=lambda name: -_largest(current[name])):
             trial = {**sizes, name: _each(current[name], lambda size: max(size // 2, 1))}
-            if (less := _need(problem, trial)) and less < need:
-                sizes, need = trial, less
+            if (smaller := _from_shapes(problem, trial)) and smaller["need"] < need:
+                sizes, need = trial, smaller["need"]
                 break
         else:
             return None

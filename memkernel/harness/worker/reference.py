@@ -9,7 +9,7 @@ import torch
 from memkernel.harness.sizes import Sizes
 from memkernel.harness.wire import KernelError, Message
 from memkernel.harness.worker import devices, values
-from memkernel.harness.worker.fitting import odd_sizes, survey_within
+from memkernel.harness.worker.fitting import check_fits, odd_sizes, survey
 from memkernel.harness.worker.problem import SEED, Problem
 from memkernel.harness.worker.watch import Float64, widen
 from memkernel.harness.worker.weights import rerandomised, weights_of
@@ -51,10 +51,13 @@ class ReferenceWorker:
         }
         return {"gpu": gpu}
 
+    def describe(self, source: str, sizes: Sizes, dtype: str | None, memory: int) -> Message:
+        self.problem = Problem(source, sizes, dtype, self.device)
+        return survey(self.problem, memory)
+
     def load(self, source: str, sizes: Sizes, dtype: str | None, memory: int) -> Message:
-        self.problem, survey = survey_within(
-            lambda: Problem(source, sizes, dtype, self.device), memory, self.device == "cuda"
-        )
+        facts = self.describe(source, sizes, dtype, memory)
+        check_fits(self.problem, facts["need"], memory)
         self.model = self.problem.model()
         inputs = self.problem.inputs(SEED)
         # Training mode, as KernelBench has it, unless the model then disagrees with itself.
@@ -70,7 +73,7 @@ class ReferenceWorker:
         given = {tensor.untyped_storage().data_ptr() for tensor in values.tensors_in(inputs)}
         results = self._run(copy.deepcopy(self.model), inputs)
         aliased = any(result.untyped_storage().data_ptr() in given for result in results)
-        return survey | bundles | mode | {"returns_input": aliased}
+        return facts | bundles | mode | {"returns_input": aliased}
 
     def graph(self) -> Message:
         from memkernel.harness.graph import trace

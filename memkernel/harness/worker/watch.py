@@ -124,7 +124,7 @@ class _Authorship(Mode):
 
     def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = op_name(function)
-        if function.is_view:
+        if function.is_view or name == "set":
             return function(*args, **kwargs)
         if name not in _ALLOCATIONS:
             self.inspect(tensors_in((args, kwargs)))

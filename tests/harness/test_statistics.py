@@ -1,0 +1,36 @@
+import numpy as np
+
+from memkernel.harness.statistics import Estimate
+
+
+def trials(speedup, count=400, rounds=12):
+    random = np.random.default_rng(0)
+    for _ in range(count):
+        drift = random.lognormal(0, 0.3, rounds)  # shared by a round's calls
+        noise = random.lognormal(0, 0.04, (2, rounds)) * random.choice(
+            [1, 3], (2, rounds), p=[0.95, 0.05]
+        )
+        yield Estimate.of(drift * noise[0] * speedup, drift * noise[1])
+
+
+def test_the_interval_covers_the_truth_despite_drift_and_outliers():
+    assert np.mean([e.low <= 1.2 <= e.high for e in trials(1.2)]) >= 0.94
+
+
+def test_equal_kernels_are_seldom_told_apart():
+    estimates = list(trials(1.0, count=800))
+    repeated = map(Estimate.repeated, estimates[::2], estimates[1::2])
+    assert np.mean([e.outcome == "inconclusive" for e in repeated]) >= 0.99
+
+
+def test_real_differences_are_found():
+    assert np.mean([e.outcome == "faster" for e in trials(1.1, rounds=36)]) >= 0.95
+    assert np.mean([e.outcome == "slower" for e in trials(0.9, rounds=36)]) >= 0.95
+
+
+def test_a_sure_but_tiny_gain_is_inconclusive():
+    assert Estimate.of([1.02] * 30, [1.0] * 30).outcome == "inconclusive"
+
+
+def test_a_repeat_reports_the_second_figure_and_both_intervals():
+    assert Estimate(1.3, 1.2, 1.4).repeated(Estimate(1.1, 1.05, 1.15)) == Estimate(1.1, 1.05, 1.4)
