@@ -1,0 +1,77 @@
+"""The built-in generator's drafts: plain fused loops, with library calls between them."""
+
+from typing import Any
+
+from memkernel.agent.draft import host
+from memkernel.agent.draft.c import print_c
+from memkernel.agent.draft.expr import UnsupportedError
+from memkernel.agent.draft.graph import Graph
+from memkernel.agent.draft.lower import Program, lower
+from memkernel.agent.draft.schedule import Nest
+from memkernel.errors import InputError
+from memkernel.harness.sizes import with_sizes
+from memkernel.records import Kernel, Task
+
+__all__ = ["draft_c"]
+
+IMPORTS = ("ctypes", "inspect", "os", "shlex", "subprocess", "tempfile", "warnings")
+BUILD = '''
+SOURCE = r"""
+{source}"""
+FLAGS = ["-O3", "-march=native", "-fopenmp", "-fno-math-errno", "-fPIC", "-shared"]
+LIBS = ["-lm"]
+
+
+def build_library():
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = os.path.join(folder, "kernel.c"), os.path.join(folder, "kernel.so")
+        with open(source, "w") as file:
+            file.write(SOURCE)
+        compiler = shlex.split(os.environ.get("CC") or "cc")
+        command = [*compiler, *FLAGS, source, "-o", library, *LIBS]
+        built = subprocess.run(command, capture_output=True, text=True)
+        if built.returncode:
+            raise RuntimeError(f"The C compiler failed:\\n{{built.stderr}}")
+        return ctypes.CDLL(library)
+
+
+def pointers_to(*tensors):
+    return [ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors]
+
+
+LIBRARY = build_library()'''
+LIBRARY_ONLY = """{problem}
+
+
+class ModelNew(Model):
+    pass  # Nothing was generated: {reason}.
+"""
+
+
+def draft_c(task: Task, graph: dict[str, Any]) -> Kernel:
+    """A first kernel for a traced task. Its language is `torch` if nothing can be generated."""
+    if task.source is None:
+        raise InputError(f"The task {task.name} is only a description. Give its problem file.")
+    problem = with_sizes(task.source, task.sizes).rstrip()
+    try:
+        return Kernel(source=_file(problem, lower(Graph.model_validate(graph))), language="c")
+    except UnsupportedError as error:
+        reason = "".join(c for c in str(error)[:200] if c.isascii() and c.isprintable())
+    except (ValueError, LookupError, ArithmeticError, RecursionError):
+        reason = "the graph is malformed or too large"
+    return Kernel(source=LIBRARY_ONLY.format(problem=problem, reason=reason), language="torch")
+
+
+def _file(problem: str, program: Program) -> str:
+    if not program.nests:
+        raise UnsupportedError("every operator is left to the library")
+    imports = "".join(f"import {name}\n" for name in IMPORTS) + "\nimport torch\n"
+    build = BUILD.format(source=print_c(program.nests))
+    generated = imports + build + host.print_model(program, _launch, "cpu")
+    host.check_names(problem, generated)
+    return f"{problem}\n\n\n# The problem is above, and its kernel below.\n{generated}"
+
+
+def _launch(nest: Nest) -> str:
+    names = ", ".join(buffer.name for buffer in (*nest.reads, *nest.writes))
+    return f"LIBRARY.{nest.name}(*pointers_to({names}))"

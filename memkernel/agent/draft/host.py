@@ -1,0 +1,154 @@
+"""Print the Python around generated functions: the guard, the forward pass and the fallback."""
+
+import keyword
+import math
+import symtable
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from memkernel.agent.draft.expr import Buffer, UnsupportedError
+from memkernel.agent.draft.graph import Symbol
+from memkernel.agent.draft.lower import Call, Program
+from memkernel.agent.draft.schedule import Nest
+
+BUILTINS = {"any", "getattr", "isinstance", "list", "open", "tuple", "type", "vars"}
+MODEL = '''
+DRAFTED_FOR = [
+{drafted_for}
+]
+
+
+def describe(value):
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.dtype, value.device.type
+    return type(value), value
+
+
+def constructor_arguments(*args, **kwargs):
+    bound = inspect.signature(Model.__init__).bind(None, *args, **kwargs)
+    bound.apply_defaults()
+    return [describe(tuple(x) if type(x) is list else x) for x in bound.arguments.values()]
+
+
+def settings_of(model):
+    return [
+        (name, value)
+        for module in model.modules()
+        for name, value in vars(module).items()
+        if type(value) in (bool, int, float, str, tuple) and name != "training" and name[0] != "_"
+    ]
+
+
+class ModelNew(Model):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        same = constructor_arguments(*args, **kwargs) == constructor_arguments(*get_init_inputs())
+        self._drafted_settings = settings_of(self) if same else None
+
+    def _mismatch(self, values, named):
+        """Why the generated code cannot serve this call, if it cannot."""
+        if named or [describe(value) for value in values] != DRAFTED_FOR:
+            return "it was generated for other shapes, dtypes, devices or arguments"
+        if settings_of(self) != self._drafted_settings:
+            return "it was generated for other constructor arguments"{mode_check}
+        if torch.is_autocast_enabled("{device}"):
+            return "it does not follow autocast"
+        if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in values):
+            return "it has no backward pass; call it under torch.no_grad()"
+        return None
+
+    def forward(self, *inputs, **named):
+        values = {values}
+        if reason := self._mismatch(values, named):
+            warnings.warn(f"ModelNew is running the original forward, not its kernel: {{reason}}")
+            return super().forward(*inputs, **named)
+{body}
+'''
+MODE_CHECK = """
+        if [module.training for module in self.modules()] != {training}:
+            return "it was generated for {mode} mode\""""
+
+
+def print_model(program: Program, launch: Callable[[Nest], str], device: str) -> str:
+    """`ModelNew`, for a file that already holds the problem. `launch` prints a nest's call."""
+    values = [*program.inputs, *program.state]
+    names = [value.name if isinstance(value, Buffer) else "_" for value in values]
+    body = [f"{', '.join(names)} = values" if len(names) > 1 else f"[{''.join(names)}] = values"]
+    for step in program.steps:
+        body += [_call(step)] if isinstance(step, Call) else _nest(step, launch, program, device)
+    body += [f"{old.name}.copy_({new.name})" for old, new in program.updates.items()]
+    body.append(f"return {_literal(program.output)}")
+    state = ", ".join(map(_attribute, program.state.values()))
+    training = program.training
+    mode_check = training and MODE_CHECK.format(
+        training=training, mode="train" if training[0] else "eval"
+    )
+    return MODEL.format(
+        drafted_for="\n".join(f"    {_description(value, device)}," for value in values),
+        mode_check=mode_check or "",
+        device=device,
+        values=f"[*inputs, {state}]" if state else "inputs",
+        body="\n".join(f"        {line}" for line in body),
+    )
+
+
+def check_names(problem: str, generated: str) -> None:
+    """The two share a module, so neither may rebind a name that the other uses."""
+    ours = symtable.symtable(generated, "kernel", "exec")
+    theirs = symtable.symtable(problem, "problem", "exec")
+    bound = {symbol.get_name() for symbol in ours.get_symbols() if symbol.is_local()}
+    assigned = {symbol.get_name() for symbol in theirs.get_symbols() if symbol.is_assigned()}
+    if shared := assigned & (bound | BUILTINS) - {"ModelNew"}:
+        raise UnsupportedError(f"the problem defines {min(shared)}, a name that the kernel needs")
+
+
+def _nest(nest: Nest, launch: Callable[[Nest], str], program: Program, device: str) -> list[str]:
+    generated = {buffer for other in program.nests for buffer in other.writes}
+    foreign = [buffer.name for buffer in nest.reads if buffer not in generated]
+    lines = [f"{name} = {name}.contiguous()" for name in foreign]
+    for buffer in nest.writes:
+        layout = f'{buffer.shape}, dtype=torch.{buffer.dtype}, device="{device}"'
+        lines.append(f"{buffer.name} = torch.empty({layout})")
+    return [*lines, launch(nest)]
+
+
+def _call(call: Call) -> str:
+    function = "torch.tensor" if call.op == "tensor" else f"torch.ops.aten.{call.op}"
+    if call.overload != "default":
+        function = _member(function, call.overload)
+    arguments = [*map(_literal, call.args), *(f"{k}={_literal(v)}" for k, v in call.kwargs.items())]
+    results = ", ".join(result.name if result else "_" for result in call.results)
+    return f"{results} = {function}({', '.join(arguments)})"
+
+
+def _member(owner: str, name: str) -> str:
+    plain = name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("__")
+    return f"{owner}.{name}" if plain else f'getattr({owner}, "{name}")'
+
+
+def _attribute(path: str) -> str:
+    return reduce(_member, path.split("."), "self")
+
+
+def _description(value: Any, device: str) -> str:
+    if isinstance(value, Buffer):
+        return f'({value.shape}, torch.{value.dtype}, "{device}")'
+    return f"({'type(None)' if value is None else type(value).__name__}, {_literal(value)})"
+
+
+def _literal(value: Any) -> str:
+    match value:
+        case Buffer():
+            return value.name
+        case Symbol():
+            return f"torch.{value.name}"
+        case float() if not math.isfinite(value):
+            return f'float("{value}")'
+        case list():
+            return f"[{', '.join(map(_literal, value))}]"
+        case tuple():
+            return f"({', '.join(map(_literal, value))}{',' * (len(value) == 1)})"
+        case dict():
+            return "{" + ", ".join(f"{k!r}: {_literal(v)}" for k, v in value.items()) + "}"
+    return repr(value)
