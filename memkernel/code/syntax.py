@@ -72,7 +72,7 @@ def tokens(text: str) -> list[str]:
     found = []
     for leaf in leaves(parse(text)):
         if leaf.kind() == "preproc_arg":
-            inner = [part.text().strip() for part in leaves(parse(leaf.text()))]
+            inner = [word.text().strip() for word in leaves(parse(leaf.text()))]
             directive = leaf.parent() or leaf
             # The kind tells `#define F(x)` from `#define F (x)`, and marks the line's end.
             found += [*inner, directive.kind()]
@@ -87,3 +87,46 @@ def integer(text: str) -> int | None:
         return int(text.strip().rstrip("uUlL"), 0)
     except ValueError:
         return None
+
+
+def part(node: SgNode, name: str) -> SgNode:
+    """A field that the grammar promises. Broken syntax may lack it, and gets an empty tree."""
+    return node.field(name) or parse("")
+
+
+def operands(node: SgNode) -> list[SgNode]:
+    """Named children, without comments."""
+    return [child for child in node.named_children() if child.kind() != "comment"]
+
+
+def bare(node: SgNode) -> SgNode:
+    """An expression without the parentheses around it."""
+    while node.kind() in ("parenthesized_expression", "condition_clause") and operands(node):
+        node = operands(node)[-1]
+    return node
+
+
+def grouped(node: SgNode) -> str:
+    """An expression's text, safe to use as an operand."""
+    loose = ("binary_expression", "conditional_expression", "assignment_expression")
+    return f"({node.text()})" if node.kind() in loose else node.text()
+
+
+def names(node: SgNode) -> set[str]:
+    return {identifier.text() for identifier in find(node, "identifier")}
+
+
+def contains(outer: SgNode, inner: SgNode) -> bool:
+    return start(outer) <= start(inner) and end(inner) <= end(outer)
+
+
+def edited(node: SgNode, edits: Iterable[Edit]) -> str:
+    """A node's text after edits inside it."""
+    at = start(node)
+    return splice(node.text(), [Edit(e.start - at, e.end - at, e.text) for e in edits])
+
+
+def renamed(node: SgNode, texts: dict[str, str]) -> str:
+    """A node's text with other text in place of some identifiers."""
+    found = find(node, "identifier")
+    return edited(node, [replace(n, texts[n.text()]) for n in found if n.text() in texts])

@@ -1,0 +1,30 @@
+"""The built-in generator's two moves: apply a motif's rewrite, or change one param."""
+
+from memkernel.code import rewrite
+from memkernel.code.source import with_params
+from memkernel.records import Kernel, Motif
+
+# A `#define` may as well be the problem's size, so only these names are taken to be choices.
+_TUNABLE = ("TILE", "BLOCK", "CHUNK", "UNROLL", "JAM", "PREFETCH", "LANES", "WARPS", "STAGES")
+_LARGEST = 2**16
+
+
+def apply_motif(motif: Motif, parent: Kernel) -> Kernel | None:
+    """None if the motif has no rewrite, or one that does not apply or cannot be read."""
+    if motif.language != parent.language:
+        return None
+    try:
+        return rewrite.apply(motif.rewrite, parent)
+    except ValueError:
+        return None  # A teammate's motif may be malformed, or need a newer memkernel.
+
+
+def variants(parent: Kernel) -> list[Kernel]:
+    """The kernel with one param doubled or halved; a count of stages moves by one."""
+    return [
+        with_params(parent, {name: other})
+        for name, value in parent.params.items()
+        if type(value) is int and any(word in name.upper() for word in _TUNABLE)
+        for other in ((value + 1, value - 1) if "STAGES" in name else (value * 2, value // 2))
+        if 0 < other <= _LARGEST
+    ]

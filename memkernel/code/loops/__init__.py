@@ -1,0 +1,1 @@
+"""What the loops of a C source do: their bounds, addresses, reductions and dependences."""

@@ -1,0 +1,27 @@
+"""The loop transforms that a rewrite's steps can name. Each yields edits to a program's text."""
+
+from collections.abc import Callable, Iterator
+
+from memkernel.code.loops.program import Program
+from memkernel.code.syntax import Edit
+from memkernel.code.transforms import blocks, openmp, passes, scalars, tiles
+
+Transform = Callable[[Program], Iterator[Edit]]
+
+TRANSFORMS: dict[str, Transform] = {
+    "parallelise": openmp.parallelise,
+    "vectorise": openmp.vectorise,
+    "vectorise-reductions": openmp.vectorise_reductions,
+    "interchange": tiles.interchange,
+    "jam-rows": tiles.jam_rows,
+    "split-accumulators": blocks.split_accumulators,
+    "prefetch": blocks.prefetch,
+    "hoist": scalars.hoist,
+    "reciprocal": scalars.reciprocal,
+    "promote-accumulators": scalars.promote_accumulators,
+    "single-precision": scalars.single_precision,
+    "fuse": passes.fuse,
+    "reuse": passes.reuse,
+    "one-pass-variance": passes.one_pass_variance,
+    "split-argmax": passes.split_argmax,
+}
