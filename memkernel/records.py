@@ -1,6 +1,8 @@
 """Validated, immutable records shared by every layer."""
 
+import math
 from datetime import datetime
+from statistics import NormalDist
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
@@ -23,6 +25,7 @@ Verdict = Literal[
 # Faults of the task or the machine, which never count against a motif.
 BLAMELESS: tuple[Verdict, ...] = ("unsupported", "harness_error")
 
+Z80 = NormalDist().inv_cdf(0.9)  # Deviations from the middle to either end of an 80% interval.
 MAX_SOURCE = 1_000_000
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 Text = Annotated[str, Field(max_length=20_000)]
@@ -96,6 +99,8 @@ class Measurement(Record):
     host: Name
     version: Name
     threads: int = Field(ge=1)
+    seed: int | None = Field(None, ge=0, description="Draws the same inputs again.")
+    cast: Name | None = Field(None, description="The dtype that the problem was cast to.")
     tf32: bool = False
     isolation: tuple[Name, ...] = ()
     checks: tuple[Name, ...] = ()
@@ -226,6 +231,17 @@ class Q(Record):
     low: Positive
     high: Positive
     p_valid: float = Field(ge=0, le=1)
+
+    def expected_improvement(self) -> float:
+        """The mean gain in log speed, given that a slower or invalid attempt is not kept."""
+        mean = math.log(self.speedup)
+        # Half the spread: at its full width, a short run would do nothing but explore.
+        spread = math.log(self.high / self.low) / (2 * Z80) / 2
+        if spread <= 0:
+            return self.p_valid * max(mean, 0)
+        normal = NormalDist()
+        gain = mean * normal.cdf(mean / spread) + spread * normal.pdf(mean / spread)
+        return self.p_valid * max(gain, 0)
 
 
 class Evidence(Record):

@@ -16,6 +16,8 @@ class Settings(BaseSettings):
 
     home: Path = Field(default_factory=_default_home)
     embedding_model: str = "all-MiniLM-L6-v2"
+    # Up to this many vectors, an exact scan is quicker than importing Chroma.
+    index_threshold: int = Field(default=20_000, ge=0)
 
     @field_validator("home")
     @classmethod
