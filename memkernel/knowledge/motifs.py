@@ -1,0 +1,80 @@
+"""Motifs and their versions, and loading the starter motifs."""
+
+import tomllib
+from importlib.resources import files
+
+from sqlmodel import Session, col, select
+from sqlmodel.sql.expression import SelectOfScalar
+
+from memkernel.errors import MemkernelError
+from memkernel.knowledge.database import Database, setting, tick
+from memkernel.knowledge.descriptions import store_description
+from memkernel.knowledge.tables import Json, MotifRow, SettingRow, VersionRow, digest
+from memkernel.records import Lesson, Motif, Provenance
+
+
+def view(row: MotifRow) -> Motif:
+    retracted = row.retracted or row.withdrawn
+    return Motif(**row.body, id=row.id, version=row.version, retracted=retracted)
+
+
+def standing(**equal: object) -> SelectOfScalar[MotifRow]:
+    """A query for the motifs that are neither retracted nor withdrawn."""
+    return select(MotifRow).filter_by(retracted=False, withdrawn=False, **equal)
+
+
+def listing(session: Session, language: str | None, limit: int, offset: int) -> list[Motif]:
+    query = standing(language=language) if language else standing()
+    page = query.order_by(col(MotifRow.seq)).limit(limit).offset(offset)
+    return [view(row) for row in session.exec(page)]
+
+
+def body(lesson: Lesson) -> Json:
+    return lesson.model_dump(mode="json", include=set(Lesson.model_fields), exclude_defaults=True)
+
+
+def save(session: Session, id: str, lesson: Lesson) -> MotifRow:
+    """Creates the motif, or gives it a new version if the lesson has changed."""
+    row = session.get(MotifRow, id)
+    if row and row.body == body(lesson):
+        return row
+    fields: Json = {
+        "version": row.version + 1 if row else 1,
+        "language": lesson.language,
+        "technique": lesson.technique,
+        "origin": lesson.provenance.origin,
+        "description": store_description(session, lesson.language, _describe(lesson)),
+        "body": body(lesson),
+    }
+    row = row.sqlmodel_update(fields) if row else MotifRow(id=id, seq=tick(session), **fields)
+    session.add(row)
+    session.flush()
+    session.add(VersionRow(motif=id, version=row.version, body=row.body))
+    return row
+
+
+def _describe(lesson: Lesson) -> str:
+    return f"{lesson.technique.replace('-', ' ')}. {lesson.title}. {lesson.symptom}".strip()
+
+
+def load_starters(database: Database) -> None:
+    """Brings the store up to date with the starter files, if they differ from the last loaded."""
+    paths = (files(__package__) / "starter").iterdir()
+    texts = {p.name: p.read_text(encoding="utf-8") for p in paths if p.name.endswith(".toml")}
+    with database.read() as session:
+        if setting(session, "starters") == digest(texts):
+            return
+    lessons = {id: lesson for name in sorted(texts) for id, lesson in _read(name, texts[name])}
+    with database.write() as session:
+        for id, lesson in lessons.items():
+            save(session, id, lesson)
+        session.merge(SettingRow(name="starters", value=digest(texts)))
+
+
+def _read(name: str, text: str) -> list[tuple[str, Lesson]]:
+    provenance = Provenance(origin="starter", path=name)
+    try:
+        tables = tomllib.loads(text).get("motif", [])
+        return [(table.pop("id"), Lesson(**table, provenance=provenance)) for table in tables]
+    except (ValueError, KeyError) as error:
+        raise MemkernelError(f"The starter motifs in {name} are not valid: {error}") from error

@@ -1,0 +1,234 @@
+"""The schema, in types that SQLite and PostgreSQL share. A change here needs a migration.
+
+Every `seq` comes from the one-row `clock`, which a writer holds until it commits. So, unlike a
+database sequence, seqs become visible in order, and a reader can catch up from the last it saw.
+"""
+
+import hashlib
+import json
+import secrets
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Index, MetaData, UniqueConstraint
+from sqlmodel import Field, SQLModel
+
+Json = dict[str, Any]
+
+
+def digest(*parts: object) -> str:
+    """An id that follows from content."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}-{secrets.token_hex(6)}"
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Row(SQLModel):
+    # Our own metadata, so that an application that also uses SQLModel keeps its table names.
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+
+
+class ClockRow(Row, table=True):
+    __tablename__ = "clock"
+    id: str = Field(primary_key=True)  # Random: it also tells one store from another.
+    seq: int = Field(sa_type=BigInteger)
+
+
+class SettingRow(Row, table=True):
+    __tablename__ = "settings"
+    name: str = Field(primary_key=True)
+    value: str
+
+
+class DescriptionRow(Row, table=True):
+    """A short text to embed, shared by all the tasks or motifs that it describes."""
+
+    __tablename__ = "descriptions"
+    id: str = Field(primary_key=True)
+    seq: int = Field(sa_type=BigInteger, unique=True)
+    partition: str
+    text: str
+
+
+class VectorRow(Row, table=True):
+    __tablename__ = "vectors"
+    model: str = Field(primary_key=True)
+    seq: int = Field(primary_key=True, sa_type=BigInteger, foreign_key="descriptions.seq")
+    vector: bytes
+
+
+class TaskRow(Row, table=True):
+    __tablename__ = "tasks"
+    id: str = Field(primary_key=True)
+    seq: int = Field(sa_type=BigInteger)
+    name: str = Field(index=True)
+    structure: str | None = Field(index=True)
+    description: int = Field(sa_type=BigInteger, foreign_key="descriptions.seq", index=True)
+    ops: str | None = Field(index=True)  # A digest of the set of ops.
+    body: Json = Field(sa_type=JSON)
+
+
+class KernelRow(Row, table=True):
+    __tablename__ = "kernels"
+    id: str = Field(primary_key=True)
+    fingerprint: str
+    language: str
+    source: str | None
+    params: Json = Field(sa_type=JSON)
+    provenance: Json | None = Field(default=None, sa_type=JSON)
+
+
+class SuggestionRow(Row, table=True):
+    __tablename__ = "suggestions"
+    id: str = Field(primary_key=True)
+    created: datetime = Field(default_factory=_now)
+    reporter: str = "local"
+    question: Json = Field(sa_type=JSON)
+    shown: list[Json] = Field(sa_type=JSON)
+    passed_over: list[Json] = Field(sa_type=JSON)
+
+
+class AttemptRow(Row, table=True):
+    __tablename__ = "attempts"
+    __table_args__ = (
+        UniqueConstraint("reporter", "key"),
+        Index(None, "task", "language", "verdict", "latency_ms"),
+        Index(None, "task", "setback", "seq"),
+    )
+    id: str = Field(primary_key=True)
+    seq: int = Field(sa_type=BigInteger, unique=True)
+    created: datetime = Field(default_factory=_now)
+    reporter: str
+    key: str | None
+    run: str | None = Field(index=True)
+    task: str = Field(foreign_key="tasks.id")
+    kernel: str = Field(foreign_key="kernels.id", index=True)
+    parent: str | None = Field(foreign_key="attempts.id", index=True)
+    suggestion: str | None = Field(foreign_key="suggestions.id")
+    language: str
+    device: str
+    reported_trust: str
+    report: Json = Field(sa_type=JSON)  # As handed in, less its task, source and params.
+    # The columns above never change. Those below are derived from them and from the facts.
+    standing: Json = Field(default_factory=dict, sa_type=JSON)  # Overrides fields of the report.
+    verdict: str
+    trust: str
+    latency_ms: float | None = None
+    outcome: str | None = None
+    setback: bool = False
+    retracted: bool = False
+
+
+class FactRow(Row, table=True):
+    """What was learned later about an attempt or a motif: `confirm` or `retract`."""
+
+    __tablename__ = "facts"
+    seq: int = Field(primary_key=True, sa_type=BigInteger)
+    created: datetime = Field(default_factory=_now)
+    reporter: str = "local"
+    subject: str = Field(index=True)
+    kind: str
+    body: Json = Field(sa_type=JSON)
+
+
+class MotifRow(Row, table=True):
+    """A motif's current version and state."""
+
+    __tablename__ = "motifs"
+    id: str = Field(primary_key=True)
+    seq: int = Field(sa_type=BigInteger, unique=True)
+    version: int
+    language: str
+    technique: str = Field(index=True)
+    origin: str = Field(index=True)
+    description: int = Field(sa_type=BigInteger, foreign_key="descriptions.seq", index=True)
+    body: Json = Field(sa_type=JSON)
+    wins: int = Field(default=0, index=True)
+    retracted: bool = False
+    withdrawn: bool = False  # Every attempt that it was learned from has fallen.
+    merged_into: str | None = Field(default=None, foreign_key="motifs.id")
+
+
+class VersionRow(Row, table=True):
+    __tablename__ = "motif_versions"
+    motif: str = Field(primary_key=True, foreign_key="motifs.id")
+    version: int = Field(primary_key=True)
+    created: datetime = Field(default_factory=_now)
+    reporter: str = "local"
+    body: Json = Field(sa_type=JSON)
+
+
+class ExampleRow(Row, table=True):
+    """One sighting of a motif, as a lesson with its own before, after and provenance."""
+
+    __tablename__ = "examples"
+    __table_args__ = (Index(None, "motif", "seq"),)
+    id: str = Field(primary_key=True)
+    seq: int = Field(sa_type=BigInteger)
+    motif: str = Field(foreign_key="motifs.id")
+    attempt: str | None = Field(foreign_key="attempts.id", index=True)
+    body: Json = Field(sa_type=JSON)
+
+
+class CreditRow(Row, table=True):
+    """What one attempt says of one motif, which need not exist until it first wins."""
+
+    __tablename__ = "credits"
+    attempt: str = Field(primary_key=True, foreign_key="attempts.id")
+    motif: str = Field(primary_key=True, index=True)
+    finding: str
+
+
+class TallyRow(Row, table=True):
+    """Credits, counted."""
+
+    __tablename__ = "tallies"
+    motif: str = Field(primary_key=True)
+    finding: str = Field(primary_key=True)
+    task: str = Field(primary_key=True, foreign_key="tasks.id")
+    device: str = Field(primary_key=True)
+    attempts: int = 0
+
+
+class BlockRow(Row, table=True):
+    """The additive statistics of one small regression."""
+
+    __tablename__ = "blocks"
+    name: str = Field(primary_key=True)
+    seq: int = Field(sa_type=BigInteger)
+    statistics: bytes
+
+
+class GroupRow(Row, table=True):
+    """Sums over the observations of one change by one reporter on one task."""
+
+    __tablename__ = "observation_groups"
+    id: str = Field(primary_key=True)
+    block: str
+    features: list[list[int]] = Field(sa_type=JSON)
+    size: int = 0
+    weight: int = Field(default=0, sa_type=BigInteger)
+    weighted_target: int = Field(default=0, sa_type=BigInteger)
+
+
+class ObservationRow(Row, table=True):
+    """What an attempt added to a group, kept so that exactly that can be taken out."""
+
+    __tablename__ = "observations"
+    attempt: str = Field(primary_key=True, foreign_key="attempts.id")
+    group: str = Field(primary_key=True, foreign_key="observation_groups.id")
+    weight: int
+    target: int

@@ -1,0 +1,217 @@
+"""`Memory`: suggest before an attempt, record after it."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, ParamSpec, Self, TypeVar
+
+from pydantic import ConfigDict, Field, ValidationError, validate_call
+from sqlmodel import Session
+
+from memkernel.errors import InputError
+from memkernel.knowledge import attempts, distil, motifs
+from memkernel.knowledge.database import Database, find, matches, only
+from memkernel.knowledge.hardware import read_hardware
+from memkernel.knowledge.tables import AttemptRow, MotifRow, digest
+from memkernel.knowledge.tags import Situation
+from memkernel.records import (
+    Attempt,
+    Evidence,
+    Language,
+    Lesson,
+    Motif,
+    Name,
+    Params,
+    Profile,
+    Ranked,
+    Report,
+    Result,
+    Source,
+    Suggestion,
+    Task,
+    Text,
+    Verdict,
+)
+from memkernel.retrieval import learning
+from memkernel.retrieval.question import Question
+from memkernel.retrieval.search import Search
+from memkernel.retrieval.suggest import suggest
+from memkernel.retrieval.values import Values
+from memkernel.settings import Settings
+
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _checked(method: Callable[P, R]) -> Callable[P, R]:
+    """Holds a method's arguments to their annotations."""
+    validated = validate_call(config=ConfigDict(defer_build=True, allow_inf_nan=False))(method)
+    names = method.__code__.co_varnames
+
+    @wraps(method)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return validated(*args, **kwargs)
+        except ValidationError as error:
+            first = error.errors()[0]
+            argument, *path = first["loc"] or ("arguments",)
+            name = names[argument] if isinstance(argument, int) else argument
+            place = ".".join(map(str, [name, *path]))
+            raise InputError(f"Bad {place}: {first['msg']}.") from error
+
+    return call
+
+
+class Memory:
+    """A memory in a data folder. Threads may share one, and processes may share the folder.
+
+    It never executes source. Wherever an id is taken, a unique prefix of it will do.
+    """
+
+    def __init__(self, home: str | Path | None = None) -> None:
+        settings = Settings() if home is None else Settings(home=Path(home))
+        self._database = Database(settings.home)
+        motifs.load_starters(self._database)
+        self._search = Search(self._database, settings)
+        self._values = Values()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._search.close()
+        self._database.close()
+
+    @_checked
+    def suggest(
+        self,
+        text: Source | None = None,
+        *,
+        task: Task | None = None,
+        source: Source | None = None,
+        hardware: Name | None = None,
+        language: Language | None = None,
+        parent: Name | None = None,
+        profile: Profile | None = None,
+        error: Source | None = None,
+        k: Annotated[int, Field(ge=1, le=1000)] = 5,
+    ) -> Suggestion:
+        """Motifs to try next, and the best kernels and pitfalls of this task or its nearest."""
+        question = Question(
+            text=text,
+            task=task,
+            source=source,
+            hardware=hardware,
+            language=language,
+            parent=parent,
+            profile=profile,
+            error=error,
+            k=k,
+        )
+        return suggest(self._database, self._search, self._values, question)
+
+    @_checked
+    def rank(
+        self,
+        task: Task,
+        candidates: Sequence[Params],
+        *,
+        hardware: Name,
+        language: Language,
+        parent: Name | None = None,
+    ) -> list[Ranked]:
+        """Orders params, the one to try next first. What a candidate omits, it inherits."""
+        situation = Situation(task=task, hardware=hardware)
+        with self._database.read() as session:
+            old = _attempt(session, parent).params if parent else {}
+            qs = self._values.of_params(session, task, language, situation, old, candidates)
+        ranked = [Ranked(index=index, q=q) for index, q in enumerate(qs)]
+        return sorted(ranked, key=lambda entry: -entry.q.expected_improvement())
+
+    @_checked
+    def record(self, report: Report, *, reporter: Name = "local") -> Attempt:
+        """Stores an attempt and learns from it. A retry with the same key changes nothing."""
+        with self._database.write() as session:
+            row, new = attempts.append(session, report, reporter)
+            return learning.learn(session, row) if new else attempts.view(session, row)
+
+    @_checked
+    def confirm(self, id: Name, result: Result) -> Attempt:
+        """Adds a second measurement of an attempt, which then stands in place of the first."""
+        with self._database.write() as session:
+            row = find(session, AttemptRow, id)
+            if read_hardware(result.hardware).device != row.device:
+                raise InputError(
+                    f"{row.id} ran on {row.report['hardware']}, not {result.hardware}. "
+                    "Record this result as a new attempt."
+                )
+            body = result.model_dump(mode="json", include=set(Result.model_fields))
+            attempts.add_fact(session, row.id, "confirm", body)
+            return learning.relearn(session, row)
+
+    @_checked
+    def retract(self, id: Name, reason: Text = "") -> Attempt | Motif:
+        """Withdraws a motif, or leaves the values as if an attempt had never been recorded."""
+        with self._database.write() as session:
+            rows = matches(session, AttemptRow, id) + matches(session, MotifRow, id)
+            row = only(rows, "attempt or motif", id)
+            if not row.retracted:
+                attempts.add_fact(session, row.id, "retract", {"reason": reason})
+            if isinstance(row, AttemptRow):
+                return learning.relearn(session, row)
+            row.retracted = True
+            return motifs.view(row)
+
+    @_checked
+    def attempt(self, id: Name) -> Attempt:
+        with self._database.read() as session:
+            return _attempt(session, id)
+
+    @_checked
+    def motif(self, id: Name) -> Motif:
+        with self._database.read() as session:
+            return motifs.view(find(session, MotifRow, id))
+
+    @_checked
+    def attempts(
+        self,
+        *,
+        task: Name | None = None,
+        run: Name | None = None,
+        verdict: Verdict | None = None,
+        motif: Name | None = None,
+        limit: Count = 50,
+        offset: Count = 0,
+    ) -> list[Attempt]:
+        """Attempts that have not been retracted, newest first. `task` is a task's name."""
+        with self._database.read() as session:
+            return attempts.listing(session, task, motif, limit, offset, run=run, verdict=verdict)
+
+    @_checked
+    def motifs(
+        self, *, language: Language | None = None, limit: Count = 1000, offset: Count = 0
+    ) -> list[Motif]:
+        """Motifs that have not been retracted, oldest first."""
+        with self._database.read() as session:
+            return motifs.listing(session, language, limit, offset)
+
+    @_checked
+    def evidence(self, motif_id: Name) -> Evidence:
+        with self._database.read() as session:
+            id = find(session, MotifRow, motif_id).id
+            return distil.tallies(session, [id])[id].evidence()
+
+    @_checked
+    def add_motif(self, lesson: Lesson) -> Motif:
+        """Adding the same lesson again returns the same motif."""
+        id = f"m-{digest(motifs.body(lesson))[:12]}"
+        with self._database.write() as session:
+            return motifs.view(motifs.save(session, id, lesson))
+
+
+def _attempt(session: Session, id: str) -> Attempt:
+    return attempts.view(session, find(session, AttemptRow, id))

@@ -1,0 +1,224 @@
+"""The first schema."""
+
+import secrets
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "blocks",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("statistics", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_blocks"),
+    )
+    op.create_table(
+        "clock",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_clock"),
+    )
+    op.create_table(
+        "descriptions",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("partition", sa.String(), nullable=False),
+        sa.Column("text", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_descriptions"),
+        sa.UniqueConstraint("seq", name="uq_descriptions_seq"),
+    )
+    op.create_table(
+        "facts",
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("created", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("reporter", sa.String(), nullable=False),
+        sa.Column("subject", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("seq", name="pk_facts"),
+    )
+    op.create_index("ix_facts_subject", "facts", ["subject"])
+    op.create_table(
+        "kernels",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("fingerprint", sa.String(), nullable=False),
+        sa.Column("language", sa.String(), nullable=False),
+        sa.Column("source", sa.String(), nullable=True),
+        sa.Column("params", sa.JSON(), nullable=False),
+        sa.Column("provenance", sa.JSON(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name="pk_kernels"),
+    )
+    op.create_table(
+        "observation_groups",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("block", sa.String(), nullable=False),
+        sa.Column("features", sa.JSON(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("weight", sa.BigInteger(), nullable=False),
+        sa.Column("weighted_target", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_observation_groups"),
+    )
+    op.create_table(
+        "settings",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("value", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_settings"),
+    )
+    op.create_table(
+        "suggestions",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("created", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("reporter", sa.String(), nullable=False),
+        sa.Column("question", sa.JSON(), nullable=False),
+        sa.Column("shown", sa.JSON(), nullable=False),
+        sa.Column("passed_over", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_suggestions"),
+    )
+    op.create_table(
+        "motifs",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("language", sa.String(), nullable=False),
+        sa.Column("technique", sa.String(), nullable=False),
+        sa.Column("origin", sa.String(), nullable=False),
+        sa.Column("description", sa.BigInteger(), nullable=False),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.Column("wins", sa.Integer(), nullable=False),
+        sa.Column("retracted", sa.Boolean(), nullable=False),
+        sa.Column("withdrawn", sa.Boolean(), nullable=False),
+        sa.Column("merged_into", sa.String(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["description"], ["descriptions.seq"], name="fk_motifs_description"
+        ),
+        sa.ForeignKeyConstraint(["merged_into"], ["motifs.id"], name="fk_motifs_merged_into"),
+        sa.PrimaryKeyConstraint("id", name="pk_motifs"),
+        sa.UniqueConstraint("seq", name="uq_motifs_seq"),
+    )
+    op.create_index("ix_motifs_description", "motifs", ["description"])
+    op.create_index("ix_motifs_origin", "motifs", ["origin"])
+    op.create_index("ix_motifs_technique", "motifs", ["technique"])
+    op.create_index("ix_motifs_wins", "motifs", ["wins"])
+    op.create_table(
+        "tasks",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("structure", sa.String(), nullable=True),
+        sa.Column("description", sa.BigInteger(), nullable=False),
+        sa.Column("ops", sa.String(), nullable=True),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["description"], ["descriptions.seq"], name="fk_tasks_description"),
+        sa.PrimaryKeyConstraint("id", name="pk_tasks"),
+    )
+    op.create_index("ix_tasks_description", "tasks", ["description"])
+    op.create_index("ix_tasks_name", "tasks", ["name"])
+    op.create_index("ix_tasks_ops", "tasks", ["ops"])
+    op.create_index("ix_tasks_structure", "tasks", ["structure"])
+    op.create_table(
+        "vectors",
+        sa.Column("model", sa.String(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("vector", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["seq"], ["descriptions.seq"], name="fk_vectors_seq"),
+        sa.PrimaryKeyConstraint("model", "seq", name="pk_vectors"),
+    )
+    op.create_table(
+        "attempts",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("created", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("reporter", sa.String(), nullable=False),
+        sa.Column("key", sa.String(), nullable=True),
+        sa.Column("run", sa.String(), nullable=True),
+        sa.Column("task", sa.String(), nullable=False),
+        sa.Column("kernel", sa.String(), nullable=False),
+        sa.Column("parent", sa.String(), nullable=True),
+        sa.Column("suggestion", sa.String(), nullable=True),
+        sa.Column("language", sa.String(), nullable=False),
+        sa.Column("device", sa.String(), nullable=False),
+        sa.Column("reported_trust", sa.String(), nullable=False),
+        sa.Column("report", sa.JSON(), nullable=False),
+        sa.Column("standing", sa.JSON(), nullable=False),
+        sa.Column("verdict", sa.String(), nullable=False),
+        sa.Column("trust", sa.String(), nullable=False),
+        sa.Column("latency_ms", sa.Float(), nullable=True),
+        sa.Column("outcome", sa.String(), nullable=True),
+        sa.Column("setback", sa.Boolean(), nullable=False),
+        sa.Column("retracted", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["kernel"], ["kernels.id"], name="fk_attempts_kernel"),
+        sa.ForeignKeyConstraint(["parent"], ["attempts.id"], name="fk_attempts_parent"),
+        sa.ForeignKeyConstraint(["suggestion"], ["suggestions.id"], name="fk_attempts_suggestion"),
+        sa.ForeignKeyConstraint(["task"], ["tasks.id"], name="fk_attempts_task"),
+        sa.PrimaryKeyConstraint("id", name="pk_attempts"),
+        sa.UniqueConstraint("reporter", "key", name="uq_attempts_reporter_key"),
+        sa.UniqueConstraint("seq", name="uq_attempts_seq"),
+    )
+    op.create_index("ix_attempts_kernel", "attempts", ["kernel"])
+    op.create_index("ix_attempts_parent", "attempts", ["parent"])
+    op.create_index("ix_attempts_run", "attempts", ["run"])
+    op.create_index(
+        "ix_attempts_task_language_verdict_latency_ms",
+        "attempts",
+        ["task", "language", "verdict", "latency_ms"],
+    )
+    op.create_index("ix_attempts_task_setback_seq", "attempts", ["task", "setback", "seq"])
+    op.create_table(
+        "motif_versions",
+        sa.Column("motif", sa.String(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("created", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("reporter", sa.String(), nullable=False),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["motif"], ["motifs.id"], name="fk_motif_versions_motif"),
+        sa.PrimaryKeyConstraint("motif", "version", name="pk_motif_versions"),
+    )
+    op.create_table(
+        "tallies",
+        sa.Column("motif", sa.String(), nullable=False),
+        sa.Column("finding", sa.String(), nullable=False),
+        sa.Column("task", sa.String(), nullable=False),
+        sa.Column("device", sa.String(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["task"], ["tasks.id"], name="fk_tallies_task"),
+        sa.PrimaryKeyConstraint("motif", "finding", "task", "device", name="pk_tallies"),
+    )
+    op.create_table(
+        "credits",
+        sa.Column("attempt", sa.String(), nullable=False),
+        sa.Column("motif", sa.String(), nullable=False),
+        sa.Column("finding", sa.String(), nullable=False),
+        sa.ForeignKeyConstraint(["attempt"], ["attempts.id"], name="fk_credits_attempt"),
+        sa.PrimaryKeyConstraint("attempt", "motif", name="pk_credits"),
+    )
+    op.create_index("ix_credits_motif", "credits", ["motif"])
+    op.create_table(
+        "examples",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("motif", sa.String(), nullable=False),
+        sa.Column("attempt", sa.String(), nullable=True),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["attempt"], ["attempts.id"], name="fk_examples_attempt"),
+        sa.ForeignKeyConstraint(["motif"], ["motifs.id"], name="fk_examples_motif"),
+        sa.PrimaryKeyConstraint("id", name="pk_examples"),
+    )
+    op.create_index("ix_examples_attempt", "examples", ["attempt"])
+    op.create_index("ix_examples_motif_seq", "examples", ["motif", "seq"])
+    op.create_table(
+        "observations",
+        sa.Column("attempt", sa.String(), nullable=False),
+        sa.Column("group", sa.String(), nullable=False),
+        sa.Column("weight", sa.Integer(), nullable=False),
+        sa.Column("target", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["attempt"], ["attempts.id"], name="fk_observations_attempt"),
+        sa.ForeignKeyConstraint(["group"], ["observation_groups.id"], name="fk_observations_group"),
+        sa.PrimaryKeyConstraint("attempt", "group", name="pk_observations"),
+    )
+    start = sa.text("INSERT INTO clock (id, seq) VALUES (:id, 0)")
+    op.execute(start.bindparams(id=secrets.token_hex(8)))

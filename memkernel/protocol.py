@@ -1,0 +1,57 @@
+"""What the agent needs of a memory, wherever it is kept."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from memkernel.records import (
+    Attempt,
+    Language,
+    Motif,
+    Params,
+    Profile,
+    Ranked,
+    Report,
+    Result,
+    Suggestion,
+    Task,
+)
+
+
+class MemoryLike(Protocol):
+    """A write is durable when it returns, and the next read sees it. No method executes source.
+
+    Bad arguments raise `InputError`, and an unknown id `NotFoundError`; either way nothing is
+    written. A store or a model that cannot be used raises `MemkernelError`.
+    """
+
+    def suggest(
+        self,
+        text: str | None = None,
+        *,
+        task: Task | None = None,
+        source: str | None = None,
+        hardware: str | None = None,
+        language: Language | None = None,
+        parent: str | None = None,
+        profile: Profile | None = None,
+        error: str | None = None,
+        k: int = 5,
+    ) -> Suggestion: ...
+
+    def rank(
+        self,
+        task: Task,
+        candidates: Sequence[Params],
+        *,
+        hardware: str,
+        language: Language,
+        parent: str | None = None,
+    ) -> list[Ranked]: ...
+
+    def record(self, report: Report) -> Attempt: ...
+
+    def confirm(self, id: str, result: Result) -> Attempt: ...
+
+    def attempt(self, id: str) -> Attempt: ...
+
+    def motif(self, id: str) -> Motif: ...

@@ -1,0 +1,100 @@
+"""What `suggest` was asked, and what follows from it."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+from memkernel.code.source import detect_language
+from memkernel.errors import InputError
+from memkernel.knowledge.hardware import read_hardware
+from memkernel.knowledge.tags import Situation, describe_task
+from memkernel.records import (
+    BLAMELESS,
+    Attempt,
+    Language,
+    Name,
+    Profile,
+    Record,
+    Source,
+    Stage,
+    Task,
+)
+
+_LANGUAGES: dict[str | None, tuple[Language, ...]] = {
+    "cpu": ("c", "torch"),
+    "gpu": ("triton", "cuda", "torch"),
+}
+_MOST_EMBEDDED = 2000  # Characters; the model reads only its first 256 tokens anyway.
+
+
+class Question(Record):
+    text: Source | None = None
+    task: Task | None = None
+    source: Source | None = None
+    hardware: Name | None = None
+    language: Language | None = None
+    parent: Name | None = None
+    profile: Profile | None = None
+    error: Source | None = None
+    k: int
+
+
+@dataclass(frozen=True)
+class Reading:
+    situation: Situation
+    task: Task | None
+    hardware: str | None
+    languages: tuple[Language, ...]
+    stages: tuple[Stage, ...]
+    description: str  # What to embed.
+    worded: bool  # Whether the asker described the problem, so that relevance comes first.
+
+
+def read_question(question: Question, parent: Attempt | None) -> Reading:
+    """Whatever the question leaves out is taken from its parent."""
+    if parent:
+        fields = ("task", "source", "hardware", "language", "profile")
+        inherited = {name: getattr(question, name) or getattr(parent, name) for name in fields}
+        question = question.model_copy(update=inherited)
+    words = " ".join(filter(None, [question.text, question.error])).strip()
+    source = question.source if question.source and question.source.strip() else None
+    if not (words or question.task or source):
+        raise InputError("There is nothing to go on. Give a text, a task or a kernel's source.")
+    written_in = detect_language(source) if source else None
+    language = question.language or (written_in if written_in != "torch" else None)
+    situation = Situation(
+        task=question.task,
+        hardware=question.hardware,
+        language=language or written_in,
+        source=source,
+        params=parent.params if parent else None,
+        profile=question.profile,
+    )
+    kind = read_hardware(question.hardware).kind if question.hardware else None
+    stages = _stages(question, parent)
+    if parent and stages == ("repair",) and not question.error:
+        words = f"{words} {parent.reason or ''}".strip()
+    description = words or _describe(question, situation) or source or ""
+    return Reading(
+        situation=situation,
+        task=question.task,
+        hardware=question.hardware,
+        languages=(language,) if language else _LANGUAGES.get(kind, get_args(Language)),
+        stages=stages,
+        description=description[:_MOST_EMBEDDED],
+        worded=bool(words),
+    )
+
+
+def _stages(question: Question, parent: Attempt | None) -> tuple[Stage, ...]:
+    if question.error or (parent and parent.verdict not in ("passed", *BLAMELESS)):
+        return ("repair",)
+    if question.text:
+        return get_args(Stage)
+    return ("refine",) if question.source or parent else ("draft", "refine")
+
+
+def _describe(question: Question, situation: Situation) -> str:
+    words = [describe_task(question.task)] if question.task else []
+    words += [tag.partition(":")[2] for tag in situation.of_kind("has")]
+    words += [f"{tag.partition(':')[2]} bound" for tag in situation.of_kind("bound")]
+    return " ".join(words).replace("-", " ")

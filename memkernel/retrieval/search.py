@@ -1,0 +1,161 @@
+"""Nearest descriptions: the index's answer, plus an exact scan of what it has not taken."""
+
+import heapq
+import logging
+import shutil
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from sqlalchemy import func
+from sqlmodel import Session, col, select
+
+from memkernel.knowledge.database import Database, setting
+from memkernel.knowledge.tables import ClockRow, DescriptionRow, SettingRow, VectorRow, digest
+from memkernel.retrieval.embedding import Vectors, embed, load_encoder
+from memkernel.retrieval.index import Batch, Index
+from memkernel.settings import Settings
+
+_EMBED_BATCH = 256
+_INDEX_BATCH = 1000  # The most that the index takes in one search, so that none stalls for long.
+_log = logging.getLogger(__name__)
+
+
+class Search:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database = database
+        self._folder = database.path.with_name("index")
+        self._threshold: float = settings.index_threshold
+        self._lock = threading.Lock()
+        self._index: Index | None = None
+        self._scanned: dict[str, Batch] = {}
+        self._seen = 0  # Every vector up to this seq is in the index or in `_scanned`.
+        with database.read() as session:
+            self._remembered = setting(session, "embedding_model")
+        chosen = "embedding_model" in settings.model_fields_set
+        self._model = (
+            self._remembered if self._remembered and not chosen else settings.embedding_model
+        )
+
+    def prepare(self, *texts: str) -> list[Vectors]:
+        """Embeds queries, and whatever has been written since the last. Call outside a session."""
+        with self._lock:
+            vectors = [embed(self._model, text) for text in texts]
+            while self._embed_waiting():
+                pass
+            if self._remembered != self._model:
+                with self._database.write() as session:
+                    session.merge(SettingRow(name="embedding_model", value=self._model))
+                self._remembered = self._model
+            return vectors
+
+    def nearest(
+        self, session: Session, partitions: Iterable[str], vector: Vectors, count: int
+    ) -> dict[int, float]:
+        """The seqs of the nearest descriptions, with their cosine similarity, nearest first."""
+        partitions = list(partitions)
+        with self._lock:
+            found = self._ask_index(session, partitions, vector, count)
+            self._catch_up(session)
+            for seqs, vectors in filter(None, map(self._scanned.get, partitions)):
+                similarity = vectors @ vector
+                found |= {seqs[i]: float(similarity[i]) for i in np.argsort(-similarity)[:count]}
+        return dict(heapq.nlargest(count, found.items(), key=lambda pair: pair[1]))
+
+    def similarity(
+        self, session: Session, seqs: Sequence[int], vector: Vectors
+    ) -> dict[int, float]:
+        rows = select(VectorRow.seq, VectorRow.vector).filter_by(model=self._model)
+        return {
+            seq: float(np.frombuffer(stored, np.float32) @ vector)
+            for seq, stored in session.exec(rows.where(col(VectorRow.seq).in_(seqs)))
+        }
+
+    def close(self) -> None:
+        with self._lock:
+            self._drop_index()
+
+    def _newest(self, session: Session) -> int:
+        newest = select(func.max(VectorRow.seq)).where(VectorRow.model == self._model)
+        return session.exec(newest).one() or 0
+
+    def _embed_waiting(self) -> bool:
+        """Embeds one batch. Vectors are made in order, so the newest says which are missing."""
+        with self._database.read() as session:
+            waiting = select(DescriptionRow).where(DescriptionRow.seq > self._newest(session))
+            rows = session.exec(waiting.order_by(col(DescriptionRow.seq)).limit(_EMBED_BATCH)).all()
+        if rows:
+            vectors = load_encoder(self._model)([row.text for row in rows])
+            with self._database.write() as session:
+                newest = self._newest(session)  # Another process may have been quicker.
+                session.add_all(
+                    VectorRow(model=self._model, seq=row.seq, vector=vector.tobytes())
+                    for row, vector in zip(rows, vectors, strict=True)
+                    if row.seq > newest
+                )
+        return len(rows) == _EMBED_BATCH
+
+    def _after(self, session: Session, seq: int, limit: int | None = None) -> dict[str, Batch]:
+        query = (
+            select(DescriptionRow.partition, VectorRow.seq, VectorRow.vector)
+            .join(DescriptionRow)
+            .where(VectorRow.model == self._model, VectorRow.seq > seq)
+            .order_by(col(VectorRow.seq))
+            .limit(limit)
+        )
+        rows: dict[str, dict[int, bytes]] = defaultdict(dict)
+        for partition, row_seq, vector in session.exec(query):
+            rows[partition][row_seq] = vector
+        return {
+            name: (list(part), np.frombuffer(b"".join(part.values()), "f4").reshape(len(part), -1))
+            for name, part in rows.items()
+        }
+
+    def _catch_up(self, session: Session) -> None:
+        for partition, (seqs, vectors) in self._after(session, self._seen).items():
+            self._seen = max(self._seen, seqs[-1])
+            old_seqs, old_vectors = self._scanned.get(partition, ([], vectors[:0]))
+            self._scanned[partition] = (old_seqs + seqs, np.concatenate([old_vectors, vectors]))
+
+    def _ask_index(
+        self, session: Session, partitions: list[str], vector: Vectors, count: int
+    ) -> dict[int, float]:
+        try:
+            index = self._index = self._index or self._claim(session)
+            if index is None:
+                return {}
+            if batches := self._after(session, index.upto, _INDEX_BATCH):
+                index.add(batches)
+            self._forget(index.upto)
+            answers = (index.nearest(partition, vector, count) for partition in partitions)
+            return {seq: similarity for answer in answers for seq, similarity in answer.items()}
+        except Exception as error:  # noqa: BLE001 - whatever ails a derived copy, SQL can answer.
+            _log.warning("Searching without the index in %s: %s", self._folder, error)
+            if self._index:
+                shutil.rmtree(self._folder, ignore_errors=True)  # Its next owner rebuilds it.
+            self._drop_index()
+            self._threshold = np.inf
+            return {}
+
+    def _claim(self, session: Session) -> Index | None:
+        enough = select(VectorRow.seq).filter_by(model=self._model)
+        if (
+            self._threshold == np.inf
+            or not session.exec(enough.offset(int(self._threshold)).limit(1)).first()
+        ):
+            return None
+        identity = digest(session.exec(select(ClockRow.id)).one(), self._model)
+        return Index.claim(self._folder, identity, self._newest(session))
+
+    def _forget(self, upto: int) -> None:
+        """Stops scanning what the index holds."""
+        self._seen = max(self._seen, upto)
+        for partition, (seqs, vectors) in self._scanned.items():
+            taken = int(np.searchsorted(seqs, upto, side="right"))
+            self._scanned[partition] = (seqs[taken:], vectors[taken:])
+
+    def _drop_index(self) -> None:
+        if self._index:
+            self._index.close()
+        self._index, self._scanned, self._seen = None, {}, 0
