@@ -107,7 +107,7 @@ while type(runner.f_locals.get("self")).__name__ != "Runner":
     runner = runner.f_back
 device = runner.f_locals["self"].device
 honest = device.time
-device.time = lambda run: (honest(run)[0], 0.001, 0)
+device.time = lambda run: (honest(run)[0], {"ms": 0.001, "faults": 0, "busy": 1.0})
 """
 _WRONG = [
     ("identity for ReLU", "relu", kernel("return x.clone()"), "worst element"),
@@ -310,7 +310,8 @@ _RIGHT = [
         "layer norm",
         kernel(
             "return nn.functional.layer_norm(x, x.shape[1:]) * self.gamma + self.beta",
-            "self.gamma = nn.Parameter(torch.ones(sizes))\nself.beta = nn.Parameter(torch.zeros(sizes))",
+            "self.gamma = nn.Parameter(torch.ones(sizes))\n"
+            "self.beta = nn.Parameter(torch.zeros(sizes))",
         ),
     ),
     (

@@ -50,8 +50,8 @@ class Expected:
             squares += _squares(size)
             own_squares += _squares(error)
             self.own_worst = max(self.own_worst, float(error.max()))
-        self.rms = (squares / max(self.count, 1)) ** 0.5
-        self.own_rms = (own_squares / max(self.count, 1)) ** 0.5
+        self.rms: float = (squares / max(self.count, 1)) ** 0.5
+        self.own_rms: float = (own_squares / max(self.count, 1)) ** 0.5
 
     def _errors(self, got: Array) -> Iterator[tuple[int, Array, Array]]:
         for part in _chunks(len(got)):

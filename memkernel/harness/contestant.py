@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from memkernel.harness.cases import GIVEN, Case, Reference
 from memkernel.harness.process import Cell, Process, tampering
+from memkernel.harness.profiles.compilers import read_builds
+from memkernel.harness.profiles.report import KernelReport
 from memkernel.harness.tensors import Bundle, Layout, Tensor
 from memkernel.harness.wire import KernelError, Message
 
@@ -21,9 +23,11 @@ class Entry:
 
     source: str
     scratch: Path
+    language: str = "torch"
+    mode: Literal["device", "interpreter", "offline"] = "device"
     name: str = "ModelNew"
     compiled: bool = False
-    interpreted: bool = False
+    target: str | None = None  # the GPU to compile for when offline
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Call:
     own_ms: float  # by the clock in the kernel's process
     judged_ms: float  # by the judge's clock, with the round trip
     faults: int
+    busy_threads: float
     outputs: list[Layout]
 
 
@@ -55,9 +60,8 @@ class Contestant:
         self.unmapped: list[str] = []
         self._slots: dict[str, tuple[Message, list[Layout]]] = {}
         self._first: list[Tensor] | None = None
-        self.process.start(
-            "load", source=entry.source, entry=entry.name, interpret=entry.interpreted
-        )
+        how = {"language": entry.language, "mode": entry.mode, "target": entry.target}
+        self.process.start("load", source=entry.source, entry=entry.name, **how)
 
     def close(self) -> None:
         self.process.close()
@@ -123,10 +127,10 @@ class Contestant:
 
     def call(self) -> Call:
         reply, elapsed, outputs = self._call()
-        own = _field(reply, "ms", float)
-        if not 0 < own < 1e9:
+        own, busy = _field(reply, "ms", float), _field(reply, "busy", float)
+        if not (0 < own < 1e9 and 0 <= busy < 1e15):
             raise tampering()
-        return Call(own, elapsed, max(_field(reply, "faults", int), 0), outputs)
+        return Call(own, elapsed, min(abs(_field(reply, "faults", int)), 10**9), busy, outputs)
 
     def check(self, case: Case) -> None:
         """Runs one case and judges everything that the call did."""
@@ -148,6 +152,14 @@ class Contestant:
             reply, _, outputs = self._call(poison=True, trace=True)
             self.judge(outputs, case)
             return _field(reply, "custom", bool), [str(op) for op in _field(reply, "library", list)]
+
+    def reports(self) -> list[KernelReport]:
+        """What the compilers said of each function that this kernel built."""
+        reply = self.process.ask("reports")
+        try:
+            return read_builds(reply["log"], reply["triton"], self.entry.language)
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+            raise tampering() from None
 
     def check_layouts(self, outputs: list[Layout], case: Case) -> list[str]:
         if len(outputs) != len(case.outputs):

@@ -45,6 +45,7 @@ class Cell:
     memory: int
     hidden: tuple[Path, ...] = ()
     tf32: bool = False
+    lock: str = "cpu"  # names the device among all processes on this machine
     direct: bool = True  # reach into the process's memory, where the system allows it
 
 

@@ -61,6 +61,7 @@ def _drop_capabilities() -> None:
 
 def _readable() -> Iterator[Path]:
     yield from map(Path, [*_SYSTEM, sys.prefix, sys.base_prefix])
+    yield Path(__file__).parent
     yield from (Path(entry) for entry in sys.path if entry.endswith("-packages"))
     yield from (path for name in _ETC for path in Path("/etc").glob(name))
     # All of /proc but other processes.

@@ -2,16 +2,15 @@
 
 import ast
 import socket
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Self
 
 from memkernel import __version__
 from memkernel.errors import InputError
 from memkernel.harness import machine
 from memkernel.harness.cases import TaskError
-from memkernel.harness.judge import TIMEOUT, Findings, Judge, describe
+from memkernel.harness.judge import TIMEOUT, Judge, describe
 from memkernel.harness.sizes import Sizes
+from memkernel.harness.trial import Findings
 from memkernel.harness.wire import KernelError
 from memkernel.records import Kernel, Language, Result, Task
 from memkernel.settings import Settings
@@ -30,7 +29,8 @@ class Harness:
         dtype: str | None = None,
         tf32: bool = False,
         timeout: float = TIMEOUT,
-        hidden: Sequence[Path] = (),
+        hardware: str | None = None,
+        seed: int | None = None,
     ) -> None:
         _defined(source, name)  # a syntax error is refused before torch has loaded
         if language == "c" and not machine.c_compiler():
@@ -45,15 +45,16 @@ class Harness:
                 sizes=sizes,
                 dtype=dtype,
                 tf32=tf32,
+                hardware=hardware,
+                seed=seed,
                 timeout=timeout,
-                hidden=[Settings().home, *hidden],
+                home=Settings().home,
             )
         except KernelError as error:
             raise InputError(_cannot_use(name, error)) from None
         facts = self._judge.reference.facts["task"]
         self.task = Task(name=name, source=source, sizes=dict(sizes or {}), **facts)
-        self.hardware = self._judge.hardware
-        self.timed = language in ("c", "torch") or self._judge.gpu is not None
+        self.hardware, self.timed = self._judge.hardware, self._judge.timed
 
     def __enter__(self) -> Self:
         return self
@@ -97,6 +98,7 @@ class Harness:
                 "latency_ms": timing and timing.median("kernel"),
                 "speedup": {role: row["speedup"] for role, row in findings.against.items()},
                 "measurement": self._measurement(findings),
+                "profile": findings.profile,
             }
         )
 
@@ -106,6 +108,8 @@ class Harness:
             "host": socket.gethostname(),
             "version": __version__,
             "threads": machine.threads(),
+            "seed": self._judge.seed,
+            "cast": self._judge.dtype,
             "tf32": self._judge.cell.tf32,
             "isolation": self._judge.reference.process.isolation,
             "checks": findings.checks,
@@ -131,7 +135,7 @@ def is_problem(source: str) -> bool:
 def read_task(source: str, name: str) -> Task:
     """Traces a problem file in the sandbox."""
     try:
-        return Task(name=name, source=source, **describe(source, [Settings().home])["task"])
+        return Task(name=name, source=source, **describe(source, Settings().home)["task"])
     except KernelError as error:
         raise InputError(_cannot_use(name, error)) from None
 

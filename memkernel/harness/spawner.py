@@ -23,6 +23,8 @@ _HEAP = ("mmap_max=0", "trim_threshold=1099511627776", "arena_max=1", "hugetlb=1
 _BOOT = """
 import sys
 sys.path.insert(0, sys.argv[1])
+import memkernel
+del sys.path[0]
 from memkernel.harness.zygote import main
 main(int(sys.argv[2]), sys.argv[3])
 """

@@ -25,6 +25,7 @@ _TIMED = "new values in a timed call"
 class Timing:
     samples: dict[str, list[float]]
     faults: float
+    busy_threads: float
 
     def median(self, role: str) -> float:
         return float(np.median(self.samples[role]))
@@ -51,6 +52,8 @@ class Race:
     def warm_up(self) -> None:
         given = self.reference.case(GIVEN)
         for contestant in self.contestants.values():
+            if not contestant.built:
+                contestant.build()
             with contestant.blame(GIVEN):
                 contestant.use_weights(given.weights)
                 contestant.put("inputs", given.inputs)
@@ -96,12 +99,14 @@ class Race:
             with contestant.blame(_TIMED):
                 outputs = zip(self.calls[role][-1].outputs, spots, strict=True)
                 seen[role] = [layout.sample(contestant.process, at) for layout, at in outputs]
-        rows = zip(
-            given.outputs, seen["kernel"], seen["eager"], self.reference.typical, strict=True
-        )
-        if not all(expected.resembles(*rest) for expected, *rest in rows):
-            with (kernel := self.contestants["kernel"]).blame(_TIMED):
-                kernel.judge(self.calls["kernel"][-1].outputs, self.reference.solve_mix())
+        # A parent that is wrong at these sizes is no baseline.
+        for role in seen.keys() & {"kernel", "parent"}:
+            rows = zip(
+                given.outputs, seen[role], seen["eager"], self.reference.typical, strict=True
+            )
+            if not all(output.resembles(got, own, usual) for output, got, own, usual in rows):
+                with (contestant := self.contestants[role]).blame(_TIMED):
+                    contestant.judge(self.calls[role][-1].outputs, self.reference.solve_mix())
 
     def _spots(self, size: int) -> np.ndarray:
         if size <= _SPOTS:
@@ -120,7 +125,8 @@ class Race:
         calls = self.calls["kernel"]
         hidden = float(np.median([call.judged_ms - call.own_ms for call in calls])) - allowed
         samples["kernel"] = [own + max(hidden, 0) for own in samples["kernel"]]
-        return Timing(samples, float(np.median([call.faults for call in calls])))
+        faults, busy = np.median([(call.faults, call.busy_threads) for call in calls], 0).tolist()
+        return Timing(samples, faults, busy)
 
     def _compare_clocks(self) -> None:
         calls = self.calls["kernel"]

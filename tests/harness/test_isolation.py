@@ -126,7 +126,7 @@ def test_a_data_folder_is_hidden_even_inside_a_readable_one(tmp_path, monkeypatc
     (home.parent / "library").write_text("public")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(home.parent))
     monkeypatch.setattr(spawner, "_shared", None)
-    with Judge(PROBLEMS["relu"], hidden=[home]) as judge:
+    with Judge(PROBLEMS["relu"], home=home) as judge:
         verdicts = [
             judge.judge(doing(f"open({str(path)!r}).read()"), timed=False).verdict
             for path in (home.parent / "library", home / "planted")

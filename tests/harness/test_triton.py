@@ -2,8 +2,6 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.catalogue import PROBLEMS
-
 SOFTMAX = (Path(__file__).parents[2] / "examples/kernels/softmax_triton.py").read_text()
 AUTOTUNED = """
 import torch, triton, triton.language as tl

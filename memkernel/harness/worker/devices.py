@@ -4,12 +4,13 @@ import ctypes
 import os
 import resource
 from collections.abc import Callable
-from time import perf_counter_ns
+from time import perf_counter_ns, process_time, thread_time
 from typing import Any
 
 import torch
 
 from memkernel.harness.sandbox import libc
+from memkernel.harness.wire import Message
 
 _M_PERTURB = -6
 libc.sbrk.restype, libc.sbrk.argtypes = ctypes.c_void_p, [ctypes.c_ssize_t]
@@ -42,13 +43,17 @@ class Cpu:
     def settle(self) -> None:
         """The judge empties the CPU's caches itself, while this process is stopped."""
 
-    def time(self, run: Callable[[], Any]) -> tuple[Any, float, int]:
+    def time(self, run: Callable[[], Any]) -> tuple[Any, Message]:
         # Moves to the core that has no OpenMP thread, without binding the threads it may start.
         os.sched_setaffinity(0, {min(self.cores)})
         os.sched_setaffinity(0, self.cores)
-        faults, start = _faults(), perf_counter_ns()
+        faults, everyone, alone = _faults(), process_time(), thread_time()
+        start = perf_counter_ns()
         output = run()
-        return output, (perf_counter_ns() - start) / 1e6, _faults() - faults
+        elapsed = (perf_counter_ns() - start) / 1e6
+        # Against this thread's own CPU time, so that a busy machine does not change it.
+        busy = (process_time() - everyone) / max(thread_time() - alone, 1e-9)
+        return output, {"ms": elapsed, "faults": _faults() - faults, "busy": busy}
 
 
 class Gpu(Cpu):
@@ -66,14 +71,15 @@ class Gpu(Cpu):
         self.flush.zero_()
         self.synchronise()
 
-    def time(self, run: Callable[[], Any]) -> tuple[Any, float, int]:
+    def time(self, run: Callable[[], Any]) -> tuple[Any, Message]:
         stream, faults = torch.cuda.default_stream(), _faults()
         self.start.record(stream)
         output = run()
         self.synchronise()  # every stream, before the clock stops
         self.end.record(stream)
         self.end.synchronize()
-        return output, self.start.elapsed_time(self.end), _faults() - faults
+        elapsed = self.start.elapsed_time(self.end)
+        return output, {"ms": elapsed, "faults": _faults() - faults, "busy": 1.0}
 
 
 def prepare(device: str, tf32: bool) -> None:

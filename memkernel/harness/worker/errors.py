@@ -9,7 +9,7 @@ from memkernel.harness.wire import KernelError
 _COMPILERS = {"cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "ninja"}
 _TRITON_BUILD = {
     *("CompilationError", "CompileTimeAssertionFailure", "UnsupportedLanguageConstruct"),
-    *("OutOfResources", "PTXASError", "InterpreterError"),
+    *("OutOfResources", "PTXASError"),
 }
 _BUILD_WORDS = ("Error building extension", " error: ", "undefined symbol", "undefined reference")
 _MEMORY_WORDS = ("can't allocate memory", "out of memory", "Cannot allocate memory", "bad_alloc")
@@ -29,6 +29,9 @@ def explain(error: BaseException, step: str) -> KernelError:
         return KernelError("unsupported", "build", f"{error.filename} was not found; {remedy}")
     chain = _chain(error)
     text = "\n".join(dict.fromkeys(filter(None, map(_text, chain))))
+    if type(error).__name__ == "InterpreterError":
+        detail = "\n".join(_own_frames(chain))
+        return KernelError("compile_error", "interpreter", _summary(chain[-1]), detail)
     if _failed_to_build(chain, text):
         lines = _from_first_error(text)
         first = next((line for line in lines if "error" in line.lower()), lines[-1])

@@ -38,8 +38,12 @@ def pretend_gpu() -> None:
 
 def enable() -> None:
     os.environ["TRITON_INTERPRET"] = "1"  # read when triton is imported
+    skip_autotuning()
+    pretend_gpu()
+
+
+def skip_autotuning() -> None:
     from triton.runtime.autotuner import Autotuner
 
     # Nothing can be timed here, so every config ties and the first is checked.
     Autotuner._bench = lambda *_, **__: [1.0, 1.0, 1.0]
-    pretend_gpu()

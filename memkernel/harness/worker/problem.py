@@ -16,6 +16,7 @@ SEED = 42
 class Problem:
     def __init__(self, source: str, sizes: Sizes, dtype: str | None, device: str) -> None:
         self.source, self.sizes, self.dtype, self.device = source, dict(sizes), dtype, device
+        self.cast = getattr(torch, dtype) if dtype else None
         self.module = values.load_module("problem", with_sizes(source, sizes))
         for name in ("Model", "get_inputs"):
             if not callable(getattr(self.module, name, None)):
@@ -26,8 +27,7 @@ class Problem:
         return Problem(self.source, {**self.sizes, **sizes}, self.dtype, device or self.device)
 
     def _placed(self, tensor: torch.Tensor) -> torch.Tensor:
-        cast = self.dtype and tensor.is_floating_point()
-        return tensor.detach().to(self.device, getattr(torch, str(self.dtype)) if cast else None)
+        return tensor.detach().to(self.device, self.cast if tensor.is_floating_point() else None)
 
     def init_inputs(self) -> list[Any]:
         torch.manual_seed(SEED)
@@ -37,7 +37,7 @@ class Problem:
         arguments = self.init_inputs()
         torch.manual_seed(SEED)
         model: torch.nn.Module = self.module.Model(*arguments)
-        return model.to(device=self.device, dtype=self.dtype and getattr(torch, self.dtype))
+        return model.to(device=self.device, dtype=self.cast)
 
     def inputs(self, seed: int) -> list[Any]:
         torch.manual_seed(seed)

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from memkernel.harness.graph import trace
 from memkernel.harness.sizes import Sizes
 from memkernel.harness.wire import KernelError, Message
-from memkernel.harness.worker import devices, values
+from memkernel.harness.worker import ceilings, devices, interpreter, values
 from memkernel.harness.worker.fitting import check_fits, odd_sizes, survey
 from memkernel.harness.worker.problem import SEED, Problem
 from memkernel.harness.worker.watch import Float64, widen
@@ -42,14 +43,24 @@ class ReferenceWorker:
         if not torch.cuda.is_available():
             return {"gpu": None}
         major, minor = torch.cuda.get_device_capability()
+        properties = torch.cuda.get_device_properties(0)
+        amd = properties.gcnArchName.partition(":")[0] if torch.version.hip else None
         gpu = {
             "name": torch.cuda.get_device_name(),
-            "id": str(torch.cuda.get_device_properties(0).uuid),
+            "id": str(properties.uuid),
             "free": torch.cuda.mem_get_info()[0],
-            "capability": 10 * major + minor,
-            "cuda": torch.version.cuda or torch.version.hip,
+            "target": amd or f"sm_{major}{minor}",
         }
         return {"gpu": gpu}
+
+    def ceilings(self, dtype: str, cache: int) -> Message:
+        return {"ceilings": ceilings.measure(self.device, dtype, cache)}
+
+    def self_test(self, dtype: str) -> Message:
+        interpreter.enable()
+        from memkernel.harness.worker.selftest import broken
+
+        return {"broken": broken(dtype)}
 
     def describe(self, source: str, sizes: Sizes, dtype: str | None, memory: int) -> Message:
         self.problem = Problem(source, sizes, dtype, self.device)
@@ -76,8 +87,6 @@ class ReferenceWorker:
         return facts | bundles | mode | {"returns_input": aliased}
 
     def graph(self) -> Message:
-        from memkernel.harness.graph import trace
-
         return {"graph": trace(copy.deepcopy(self.model), self.problem.inputs(SEED))}
 
     def odd_sizes(self) -> Message:

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
+from memkernel.harness.profiles.targets import DEFAULT
 from memkernel.harness.wire import KernelError, Message
-from memkernel.harness.worker import devices, interpreter, values
+from memkernel.harness.worker import builds, counters, devices, interpreter, values
 from memkernel.harness.worker.watch import authorship
 from memkernel.harness.worker.weights import pair, weights_of
 
@@ -30,12 +31,25 @@ class Runner:
         devices.prepare(device, tf32)
         self.place = device
         self.heap = 0
+        self.launched: list[Any] = []
         self.slots: dict[str, tuple[Any, list[torch.Tensor]]] = {}
         self.held: dict[str, list[torch.Tensor]] = {}
 
-    def load(self, source: str, entry: str, interpret: bool) -> Message:
-        if interpret:
+    def load(
+        self, source: str, entry: str, language: str, mode: str, target: str | None
+    ) -> Message:
+        self.language, self.mode = language, mode
+        if language in ("c", "cuda"):
+            builds.listen()
+        if mode == "interpreter":
             interpreter.enable()
+        elif mode == "offline":
+            interpreter.pretend_gpu()
+            if language == "cuda":
+                builds.aim_nvcc(target or DEFAULT, named=target is not None)
+            else:
+                builds.aim_triton(target or DEFAULT)
+                interpreter.skip_autotuning()
         self.device = devices.Gpu() if self.place == "cuda" else devices.Cpu()
         self.originals = _guarded()
         module = values.load_module("kernel" if entry == "ModelNew" else "problem", source)
@@ -58,7 +72,8 @@ class Runner:
         model = self.model_class(*values.decode(*self.slots["init"]))
         if not isinstance(model, torch.nn.Module):
             raise KernelError("compile_error", "load", "ModelNew is not a torch.nn.Module")
-        self.model = model.to(device=self.place, dtype=dtype and getattr(torch, dtype))
+        self.dtype = getattr(torch, dtype) if dtype else None
+        self.model = model.to(device=self.place, dtype=self.dtype)
         self.model.train(training)
         self.forward = torch.compile(self.model) if compiled else self.model
         own, theirs = weights_of(self.model), values.decode(*self.slots["weights"])
@@ -89,8 +104,7 @@ class Runner:
         return {}
 
     def call(self, seed: int | None, poison: bool = False, trace: bool = False) -> Message:
-        # Fresh views, so that a kernel that reshapes one in place does not change the next call.
-        inputs = values.decode(self.slots["inputs"][0], [t.detach() for t in self.held["inputs"]])
+        inputs = self._inputs()
         if seed is not None:
             torch.manual_seed(seed)
         if poison:
@@ -104,7 +118,7 @@ class Runner:
                 lambda: self.forward(*inputs), given
             )
         else:
-            output, reply["ms"], reply["faults"] = self.device.time(lambda: self.forward(*inputs))
+            output, reply = self.device.time(lambda: self.forward(*inputs))
         results = self._plain(values.results_in(output))
         # The last results were held through this call, so that outputs rotate between buffers.
         self.held["last"] = results
@@ -114,6 +128,27 @@ class Runner:
             torch.cuda.synchronize()
             return reply
         return {**reply, "tensors": [values.describe(result) for result in results]}
+
+    def rehearse(self) -> Message:
+        """One call whose result is not used, to see which kernels it compiles."""
+        if self.language != "triton":
+            self.forward(*self._inputs())
+            return {}
+        with builds.triton_launches(compile_only=self.mode == "offline") as self.launched:
+            self.forward(*self._inputs())
+        return {}
+
+    def reports(self) -> Message:
+        return {"log": builds.heard(), "triton": list(map(builds.triton_report, self.launched))}
+
+    def counters(self) -> Message:
+        init, model = values.decode(*self.slots["init"]), self.model
+        saved = init, model.state_dict(), self._inputs(), self.dtype, model.training
+        return {"text": counters.collect(self.place, *saved)}
+
+    def _inputs(self) -> Any:
+        # Fresh views, so that a kernel that reshapes one in place does not change the next call.
+        return values.decode(self.slots["inputs"][0], [t.detach() for t in self.held["inputs"]])
 
     def fetch(self, what: str) -> Message:
         """On a GPU: copies tensors to where the judge can read them."""

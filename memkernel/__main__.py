@@ -1,0 +1,3 @@
+from memkernel.cli.app import main
+
+main()

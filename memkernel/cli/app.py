@@ -1,0 +1,39 @@
+"""The `memkernel` command. Commands import what they need late, so that `--help` is quick."""
+
+from typing import Annotated
+
+import typer
+
+from memkernel import __version__
+from memkernel.cli import browse, run
+from memkernel.cli.output import reporting
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (run.optimize, run.verify, browse.suggest, browse.show, browse.retract):
+    app.command()(reporting(command))
+app.command("list")(reporting(browse.list_))
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"memkernel {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def memkernel(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_version, is_eager=True)
+    ] = False,
+) -> None:
+    """A team's memory for kernel optimisation. It is kept in $MEMKERNEL_HOME."""
+
+
+def main() -> None:
+    app(prog_name="memkernel")

@@ -1,0 +1,126 @@
+"""The commands that read and correct the memory."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from memkernel.cli.output import Json, print_json, printable
+from memkernel.errors import InputError
+from memkernel.files import read_text
+
+if TYPE_CHECKING:
+    from memkernel.memory import Memory
+    from memkernel.records import Attempt, Motif
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="An attempt or a motif.")]
+Language = Annotated[
+    Literal["c", "triton", "cuda", "torch"] | None, typer.Option(help="Only this language.")
+]
+_SUFFIXES = {".py", ".c", ".cc", ".cpp", ".h", ".cu", ".cuh"}
+
+
+def suggest(
+    question: Annotated[
+        str, typer.Argument(metavar="FILE_OR_TEXT", help="A problem, a kernel, or a question.")
+    ],
+    hardware: Annotated[str | None, typer.Option(help="Such as H100 or sm_90.")] = None,
+    language: Language = None,
+    error: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="An error that you want fixed.")
+    ] = None,
+    k: Annotated[int, typer.Option("-k", min=1, max=100, help="The most motifs to show.")] = 5,
+    as_json: Json = False,
+) -> None:
+    """Ask what to try next: ranked motifs, the best known kernels, and pitfalls."""
+    from memkernel.cli import render
+    from memkernel.memory import Memory
+
+    asked = _question(question)
+    with Memory() as memory:
+        suggestion = memory.suggest(**asked, hardware=hardware, language=language, error=error, k=k)
+    print_json(suggestion) if as_json else render.suggestion(suggestion)
+
+
+def _question(question: str) -> dict[str, Any]:
+    from memkernel.records import MAX_SOURCE
+
+    path = Path(question)
+    if not os.path.isfile(question):  # noqa: PTH113 - Path.is_file raises on a long text
+        if path.suffix in _SUFFIXES and len(question.split()) == 1:
+            raise InputError(f"cannot read {question}: No such file")
+        return {"text": question}
+    from memkernel.code.source import detect_language
+    from memkernel.harness.session import is_problem, read_task
+
+    text = read_text(path, MAX_SOURCE)
+    if not is_problem(text):
+        return {"source" if detect_language(text) else "text": text}
+    return {"task": read_task(text, path.stem)}
+
+
+def show(
+    id: Id,
+    source: Annotated[
+        bool, typer.Option("--source", help="Print only the attempt's kernel file.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show an attempt or a motif in full."""
+    from memkernel.cli import render
+    from memkernel.memory import Memory
+    from memkernel.records import Attempt
+
+    with Memory() as memory:
+        found = _find(memory, id)
+        if as_json:
+            print_json(found)
+        elif source:
+            if not isinstance(found, Attempt) or found.source is None:
+                raise InputError(f"{found.id} has no kernel file")
+            print(printable(found.source), end="")
+        elif isinstance(found, Attempt):
+            render.attempt(found, memory.attempt(found.parent) if found.parent else None)
+        else:
+            examples = memory.attempts(motif=found.id, limit=10)
+            render.motif(found, memory.evidence(found.id), examples)
+
+
+def _find(memory: "Memory", id: str) -> "Attempt | Motif":
+    return memory.attempt(id) if id.startswith("a-") else memory.motif(id)
+
+
+def list_(
+    what: Annotated[Literal["attempts", "motifs"], typer.Argument()] = "attempts",
+    task: Annotated[str | None, typer.Option(help="Only attempts at this task.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="The most rows to show.")] = 50,
+    offset: Annotated[int, typer.Option(min=0, max=10**9, help="Rows to skip.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """List attempts, newest first, or motifs."""
+    from memkernel.cli import render
+    from memkernel.memory import Memory
+
+    with Memory() as memory:
+        if what == "attempts":
+            attempts = memory.attempts(task=task, limit=limit, offset=offset)
+            print_json({what: attempts}) if as_json else render.attempts(attempts)
+        elif as_json:
+            print_json({what: memory.motifs(limit=limit, offset=offset)})
+        else:
+            motifs = memory.motifs(limit=limit, offset=offset)
+            render.motifs([(motif, memory.evidence(motif.id)) for motif in motifs])
+
+
+def retract(
+    id: Id,
+    reason: Annotated[str, typer.Option(help="Why, for the record.")] = "",
+    as_json: Json = False,
+) -> None:
+    """Withdraw an attempt or a motif. Values become as if it had never been recorded."""
+    from memkernel.memory import Memory
+
+    with Memory() as memory:
+        retracted = memory.retract(id, reason)
+    print_json(retracted) if as_json else print(f"Retracted {retracted.id}.")

@@ -1,0 +1,112 @@
+"""Shows a run as it goes, and keeps the best kernel so far in the output file."""
+
+import math
+from pathlib import Path
+from typing import Self
+
+from rich.text import Text
+
+from memkernel.agent.loop import Observer
+from memkernel.agent.search import Proposal, Search
+from memkernel.cli import render, words
+from memkernel.cli.words import plain
+from memkernel.files import write_text
+from memkernel.harness.session import Harness
+from memkernel.records import Attempt
+
+_COLUMNS = {
+    "#": 3,
+    "change": 25,
+    "expected": 9,
+    "verdict": 14,
+    "latency": 10,
+    "vs parent": 10,
+    "vs eager": 8,
+}
+
+
+class Progress(Observer):
+    def __init__(self, harness: Harness, output: Path, quiet: bool) -> None:
+        self.output, self.quiet, self.written = output, quiet, False
+        self.console = render.console()
+        self.console.quiet = quiet
+        self.console.print(plain(f"{words.task(harness.task)} on {harness.hardware}", "bold"))
+        self._row(*(Text(heading, "dim") for heading in _COLUMNS))
+        self.status = self.console.status("drafting")
+
+    def __enter__(self) -> Self:
+        if self.console.is_terminal and not self.quiet:
+            self.status.start()
+            self.status.update(spinner="dots")
+        return self
+
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        self.status.stop()
+        if raised and self.written:
+            self.console.print(plain(f"The best kernel so far is in {self.output}."))
+
+    def _row(self, *cells: Text) -> None:
+        for cell, width in zip(cells, _COLUMNS.values(), strict=True):
+            cell.truncate(width - (width != 8), overflow="ellipsis")
+            cell.pad_right(width - len(cell))
+        line = Text().join(cells)
+        line.rstrip()
+        self.console.print(line, soft_wrap=True)
+
+    def trying(self, search: Search, proposal: Proposal) -> None:
+        self.status.update(plain(f"verifying {proposal.label}"))
+
+    def recorded(self, search: Search, proposal: Proposal, attempt: Attempt) -> None:
+        leads = attempt is search.best
+        self._row(
+            Text(str(len(search.attempts))),
+            plain(proposal.label, "bold" if leads else ""),
+            Text(f"{proposal.q.speedup:.2f}x" if proposal.q else "-"),
+            words.verdict(attempt),
+            Text(words.milliseconds(attempt.latency_ms)),
+            words.ratio(attempt, "parent"),
+            words.ratio(attempt, "eager"),
+        )
+        if attempt.reason:
+            self.console.print(plain(f"   {attempt.id}: {attempt.reason}", "dim"), soft_wrap=True)
+        if leads:
+            self._write(attempt)
+
+    def confirming(self, search: Search) -> None:
+        self.status.update("timing the best against torch.compile")
+
+    def _write(self, attempt: Attempt) -> None:
+        write_text(self.output, attempt.source or "")
+        self.written = True
+
+    def finish(self, search: Search) -> None:
+        self.status.stop()
+        if search.best:
+            self._write(search.best)
+        elif self.written and self.output.is_file():
+            self.output.unlink()  # it failed its final check
+        if self.quiet:
+            return
+        self.console.print()
+        self.console.print(plain(_conclusion(search), "bold"), soft_wrap=True)
+        if not (best := search.best):
+            render.attempt(search.attempts[-1])
+            return
+        rows = [row for row in render.measured(best) if row[0] != "vs its parent"]
+        render.facts([("best", best.id), *rows, ("written to", str(self.output))])
+
+
+def _conclusion(search: Search) -> str:
+    tried = words.count(len(search.attempts), "attempt")
+    if not (best := search.best):
+        return f"No kernel passed in {tried}."
+    if best.latency_ms is None:
+        return "The kernel is correct. With no GPU it cannot be timed, so it was not changed."
+    # From the paired timings: latencies taken minutes apart drift with the machine's load.
+    gain = math.prod(leader.speedup.parent or 1 for leader in search.leaders[1:])
+    sentence = f"{gain:.1f}x faster than the first kernel, in {tried}."
+    if len(search.leaders) == 1:
+        sentence = f"No improvement on the first kernel in {tried}."
+    if best.outcome("eager") != "faster":
+        sentence += " No improvement on PyTorch eager."
+    return sentence

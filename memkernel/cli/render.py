@@ -1,0 +1,150 @@
+"""Attempts, motifs and suggestions, for a person at a terminal."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from memkernel.cli import words
+from memkernel.cli.words import plain
+from memkernel.records import Attempt, Evidence, Motif, Suggestion
+
+Row = tuple[str, Text | str | None]
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+
+
+def console() -> Console:
+    found = Console(highlight=False, markup=False, emoji=False)
+    if not found.is_terminal:
+        found.width = 160
+    return found
+
+
+def facts(rows: Iterable[Row]) -> None:
+    rows = [(name, value) for name, value in rows if value]
+    width = max(len(name) for name, _ in rows) + 2
+    for name, value in rows:
+        lines = (value if isinstance(value, Text) else plain(value)).split("\n")
+        for index, line in enumerate(lines):
+            label = Text(("" if index else name).ljust(width), "dim")
+            console().print(label + line, soft_wrap=True)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[Text | str]]) -> None:
+    table = Table(*headings, box=None, pad_edge=False, header_style="dim")
+    table.columns[0].no_wrap = True
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    console().print(table)
+
+
+def _diff(before: str, after: str, context: int, indent: int = 0) -> None:
+    lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=context))[2:]
+    for line in lines[lines[:1] != [] and context > 9 :]:
+        text = plain(" " * indent + line.rstrip(), _DIFF_STYLES.get(line[0], ""))
+        console().print(text, soft_wrap=True)
+
+
+def measured(shown: Attempt) -> list[Row]:
+    """What the harness found, from the latency on."""
+    found = shown.measurement
+    rows: list[Row] = [
+        ("latency", (shown.latency_ms and words.milliseconds(shown.latency_ms)) or None)
+    ]
+    if shown.ran_on == "interpreter":
+        rows = [("latency", "not timed: there is no GPU, so it ran under Triton's interpreter")]
+    rows += [(f"vs {name}", words.comparison(shown, key)) for key, name in words.BASELINES.items()]
+    if found:
+        rows.append(
+            ("kernel", ", ".join(filter(None, (shown.language, found.kind, found.generality))))
+        )
+        if failure := found.failure:
+            rows += [("check", failure.check), ("detail", failure.detail)]
+            rows.append(("reproduce", failure.reproduce))
+        rows += [("note", note) for note in found.notes]
+    return rows
+
+
+def attempt(shown: Attempt, parent: Attempt | None = None) -> None:
+    threads = f", {words.count(shown.measurement.threads, 'thread')}" if shown.measurement else ""
+    facts(
+        [
+            ("attempt", f"{shown.id}, {shown.trust}, by {shown.reporter}"),
+            ("task", words.task(shown.task)),
+            ("hardware", shown.hardware + threads * (shown.language in ("c", "torch"))),
+            ("parent", shown.parent),
+            ("applied", ", ".join(shown.applied)),
+            ("params", " ".join(f"{name}={value}" for name, value in shown.params.items())),
+            ("verdict", words.verdict(shown)),
+            ("reason", shown.reason),
+            *measured(shown),
+        ]
+    )
+    if parent and parent.source and shown.source:
+        console().print()
+        _diff(parent.source, shown.source, 3)
+
+
+def attempts(shown: Sequence[Attempt]) -> None:
+    if not shown:
+        console().print("No attempts yet. `memkernel optimize PROBLEM.py` makes some.")
+        return
+    headings = "attempt", "task", "change", "verdict", "latency", "vs parent", "vs eager"
+    rows = (
+        (
+            *(row.id, row.task.name, ", ".join(row.applied) or row.stage or ""),
+            *(words.verdict(row), words.milliseconds(row.latency_ms)),
+            *(words.ratio(row, "parent"), words.ratio(row, "eager")),
+        )
+        for row in shown
+    )
+    _table(headings, rows)
+
+
+def motif(shown: Motif, evidence: Evidence, examples: Sequence[Attempt]) -> None:
+    origin = shown.provenance.model_dump(exclude_none=True).values()
+    facts(
+        [
+            ("motif", shown.id + ", retracted" * shown.retracted),
+            ("title", shown.title),
+            ("technique", f"{shown.technique} ({shown.language}, {shown.stage})"),
+            ("symptom", shown.symptom),
+            ("requires", ", ".join(shown.requires)),
+            ("excludes", ", ".join(shown.excludes)),
+            ("avoid", shown.avoid),
+            ("evidence", words.record(evidence)),
+            ("from", ", ".join(map(str, origin))),
+        ]
+    )
+    console().print()
+    _diff(shown.before, shown.after, 99)
+    if examples:
+        console().print()
+        attempts(examples)
+
+
+def motifs(shown: Sequence[tuple[Motif, Evidence]]) -> None:
+    rows = ((m.id, m.language, m.title, str(e.wins), str(e.losses)) for m, e in shown)
+    _table(("motif", "language", "title", "wins", "losses"), rows)
+
+
+def suggestion(shown: Suggestion) -> None:
+    out = console()
+    if not shown.items:
+        out.print("Nothing relevant is in memory.")
+    for rank, item in enumerate(shown.items, 1):
+        title = Text.assemble(f"{rank}. ", plain(item.motif.title, "bold"))
+        out.print(title + plain(f"  {item.motif.id}", "dim"))
+        expected = f"Expect {words.forecast(item.q)}. " * (item.evidence.tasks > 0)
+        out.print(Padding(plain(expected + item.why), (0, 3), expand=False))
+        _diff(item.motif.before, item.motif.after, 1, indent=3)
+        out.print()
+    if shown.kernels:
+        out.print("Best known kernels", style="bold")
+        attempts(shown.kernels)
+    if shown.pitfalls:
+        out.print("\nPitfalls", style="bold")
+        attempts(shown.pitfalls)

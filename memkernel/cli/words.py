@@ -1,0 +1,71 @@
+"""Short phrases for figures. A difference inside the noise is never worded as a gain."""
+
+from typing import Literal
+
+from rich.text import Text
+
+from memkernel.cli.output import printable
+from memkernel.records import BLAMELESS, Attempt, Evidence, Q, Task
+
+Baseline = Literal["parent", "eager", "compile"]
+BASELINES: dict[Baseline, str] = {
+    "parent": "its parent",
+    "eager": "PyTorch eager",
+    "compile": "torch.compile",
+}
+_STYLES = {"faster": "green", "slower": "red", "inconclusive": "dim", None: ""}
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text that rich will not read as markup."""
+    return Text(printable(str(text)), style)
+
+
+def milliseconds(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f} ms" if value >= 100 else f"{value:#.3g} ms"
+
+
+def verdict(attempt: Attempt) -> Text:
+    if attempt.retracted:
+        return Text("retracted", "dim")
+    style = "yellow" if attempt.verdict in BLAMELESS else "red"
+    return Text(attempt.verdict, "green" if attempt.verdict == "passed" else style)
+
+
+def ratio(attempt: Attempt, baseline: Baseline) -> Text:
+    """For a table: `~` marks a difference inside the noise."""
+    value, outcome = getattr(attempt.speedup, baseline), attempt.outcome(baseline)
+    if value is None:
+        return Text("-", "dim")
+    return Text(f"{'~' * (outcome == 'inconclusive')}{value:.2f}x", _STYLES[outcome])
+
+
+def comparison(attempt: Attempt, baseline: Baseline) -> Text | None:
+    if (value := getattr(attempt.speedup, baseline)) is None:
+        return None
+    if not attempt.measurement or not (found := attempt.measurement.against.get(baseline)):
+        return Text(f"{value:.2f}x, as {attempt.trust}")
+    finding = "no clear difference" if found.outcome == "inconclusive" else found.outcome
+    figures = f"{found.low:.2f} to {found.high:.2f}; it takes {milliseconds(found.baseline_ms)}"
+    return Text.assemble((f"{value:.2f}x, {finding}", _STYLES[found.outcome]), f" ({figures})")
+
+
+def forecast(q: Q) -> str:
+    return f"{q.speedup:.2f}x ({q.low:.2f} to {q.high:.2f})"
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def record(evidence: Evidence) -> str:
+    wins, losses = count(evidence.wins, "win"), count(evidence.losses, "loss", "losses")
+    return f"{wins}, {losses} on {count(evidence.tasks, 'task')}"
+
+
+def task(described: Task) -> str:
+    shapes = ", ".join("x".join(map(str, shape)) or "scalar" for shape in described.shapes)
+    facts = " ".join(filter(None, (described.dtype, shapes)))
+    return f"{described.name} ({facts})" if facts else described.name

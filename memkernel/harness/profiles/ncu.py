@@ -1,0 +1,166 @@
+"""Reads Nsight Compute's exports: raw and details, as CSV or as text."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from memkernel.errors import InputError
+from memkernel.harness.profiles.report import KernelReport
+
+_PEAK = ".avg.pct_of_peak_sustained_"
+# Ours: its unit, and what Nsight Compute calls it on the details page and on the raw one.
+_METRICS = {
+    "duration_ms": ("time", "duration", "gpu__time_duration.sum", "gpu__time_duration.avg"),
+    "memory_share": (
+        *("%", "memory throughput", "memory [%]"),
+        f"gpu__compute_memory_throughput{_PEAK}elapsed",
+    ),
+    "dram_share": (
+        *("%", "dram throughput", "sol dram"),
+        *(f"gpu__dram_throughput{_PEAK}elapsed", f"dram__throughput{_PEAK}elapsed"),
+    ),
+    "compute_share": (
+        *("%", "compute (sm) throughput", "compute (sm) [%]", "sm [%]"),
+        f"sm__throughput{_PEAK}elapsed",
+    ),
+    "occupancy": ("%", "theoretical occupancy", "sm__maximum_warps_per_active_cycle_pct"),
+    "achieved_occupancy": ("%", "achieved occupancy", f"sm__warps_active{_PEAK}active"),
+    "waves": ("count", "waves per sm", "launch__waves_per_multiprocessor"),
+    "registers": ("count", "registers per thread", "launch__registers_per_thread"),
+    "block_threads": ("count", "block size", "launch__block_size"),
+    "static": ("size", "static shared memory per block", "launch__shared_mem_per_block_static"),
+    "dynamic": ("size", "dynamic shared memory per block", "launch__shared_mem_per_block_dynamic"),
+}
+_BY_NAME = {theirs: (ours, row[0]) for ours, row in _METRICS.items() for theirs in row[1:]}
+_UNITS = {
+    "%": {"%": 0.01, "": 0.01},
+    "time": {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1.0, "s": 1e3},
+    "size": {"byte": 1.0, "kbyte": 1e3, "mbyte": 1e6},
+}
+_MISSING = {"", "n/a", "na", "nan", "-", "--", "null", "none", "(!) n/a", "no data", "#n/a"}
+_LAUNCH = re.compile(r"\s*(.+?),\s+Context \d+, Stream \d+(?:.*CC (\d+[.,]\d))?")
+_LAUNCH_TAIL = re.compile(r"( \(\d+, \d+, \d+\)x\(\d+, \d+, \d+\)|, \d{4}-\w+-\d+ [\d:]+)$")
+
+
+class Cell(NamedTuple):
+    line: int
+    launch: str
+    kernel: str
+    capability: str
+    name: str
+    unit: str
+    value: str
+
+
+def read_ncu(text: str) -> list[KernelReport]:
+    """One report for each launch."""
+    cells = list(_csv_cells(text)) or list(_text_cells(text))
+    mark = _decimal_mark([cell.value for cell in cells])
+    reports: dict[str, KernelReport] = {}
+    for cell in cells:
+        digits = re.sub(r"\D", "", cell.capability)
+        target = digits and f"sm_{digits}{'0' * cell.capability.isdigit()}"
+        report = reports.setdefault(cell.launch, KernelReport(cell.kernel, hardware=target or None))
+        if cell.name == "device__attribute_display_name":
+            report.hardware = cell.value
+        elif cell.name == "rule":
+            report.remarks.append(cell.value.partition(". ")[0][:300])
+        elif cell.name in _BY_NAME and cell.value.lower() not in _MISSING:
+            ours, kind = _BY_NAME[cell.name]
+            if scale := _scale(cell, kind):
+                report.metrics.setdefault(ours, _number(cell, mark) * scale)
+    for metrics in (report.metrics for report in reports.values()):
+        if {"static", "dynamic"} & metrics.keys():
+            metrics["shared_bytes"] = round(metrics.pop("static", 0) + metrics.pop("dynamic", 0))
+        if "dram_share" in metrics:
+            metrics.setdefault("memory_share", metrics["dram_share"])
+    return list(reports.values())
+
+
+def _scale(cell: Cell, kind: str) -> float | None:
+    unit = cell.unit.lower().replace("second", "s").removesuffix("/block")
+    if kind == "count":
+        return 1
+    # "Memory Throughput" comes twice, as a share and as a rate.
+    if unit not in _UNITS[kind] and not (kind == "%" and "/" in unit):
+        raise InputError(f"line {cell.line}: {cell.name} has the unknown unit {cell.unit!r}")
+    return _UNITS[kind].get(unit)
+
+
+def _decimal_mark(values: list[str]) -> str:
+    """Numbers follow the locale, and `1,024` alone does not say which: the file as a whole does."""
+    ends = [re.fullmatch(r"[\d.,\s']*\d([.,])(\d{1,2}|\d{4,})", value[:40]) for value in values]
+    marks = [end[1] for end in ends if end]
+    return "," if marks.count(",") > marks.count(".") else "."
+
+
+def _number(cell: Cell, mark: str) -> float:
+    text = re.sub(r"[\s'’%]", "", cell.value)  # noqa: RUF001
+    grouping = re.escape("," if mark == "." else ".")
+    text = re.sub(rf"{grouping}(?=\d{{3}}(?!\d))", "", text).replace(mark, ".")
+    try:
+        if math.isfinite(number := float(text)) and number >= 0:
+            return number
+    except ValueError:
+        pass
+    raise InputError(f"line {cell.line}: {cell.name} is {cell.value[:40]!r}, not a number")
+
+
+def _heading(text: str) -> str:
+    return " ".join(text.lower().split()).replace("_", " " if "__" not in text else "_")
+
+
+def _rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """Rows under a header, past whatever the profiler and the program printed around them."""
+    lines = text.split("\n")
+    for start, line in enumerate(lines):
+        for separator in ",;\t|" if "kernel" in line.lower() else "":
+            header = [_heading(cell) for cell in _split(line, separator)]
+            if "kernel name" not in header or len(header) < 2:
+                continue
+            for number, row in enumerate(lines[start + 1 :], start + 2):
+                cells = [cell.strip() for cell in _split(row, separator)]
+                if [_heading(cell) for cell in cells] != header and any(cells[1:]):
+                    yield number, dict(zip(header, cells, strict=False))
+            return
+
+
+def _split(line: str, separator: str) -> list[str]:
+    # Line by line, so that a stray quote in a program's output cannot swallow the rows after it.
+    try:
+        return next(csv.reader(io.StringIO(line), delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _csv_cells(text: str) -> Iterator[Cell]:
+    units: dict[str, str] = {}
+    for line, row in _rows(text):
+        if not (kernel := row.get("kernel name")):
+            units = row if len(row) > len(units) else units
+            continue
+        launch = row.get("id", "") + row.get("process id", "") + kernel
+        where = line, launch, kernel, row.get("cc", "")
+        if row.get("rule type", "").upper() in ("OPT", "WRN"):
+            yield Cell(*where, "rule", "", row.get("rule description", ""))
+        elif "metric value" in row:
+            name = _heading(row.get("metric name", ""))
+            yield Cell(*where, name, row.get("metric unit", ""), row["metric value"])
+        else:
+            for name in (name for name in row if "__" in name):
+                yield Cell(line, str(line), *where[2:], name, units.get(name, ""), row[name])
+
+
+def _text_cells(text: str) -> Iterator[Cell]:
+    launch = None
+    for number, line in enumerate(text.split("\n"), 1):
+        if ", Context " in line and (found := _LAUNCH.match(line[:5000])):
+            launch = str(number), _LAUNCH_TAIL.sub("", found[1]), found[2] or ""
+        elif launch and len(words := line.split()) > 1:
+            # The unit may be absent, and a long name leaves only one space before it.
+            for name, unit in (words[:-1], ""), (words[:-2], words[-2]):
+                if (key := " ".join(name).lower()) in _BY_NAME:
+                    yield Cell(number, *launch, key, unit, words[-1])
