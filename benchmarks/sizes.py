@@ -5,6 +5,7 @@ While its largest tensor (input, weight or intermediate) has over 2^22 elements,
 convolutions take over 2^30 operations, halve the largest size, the first of equals. An odd size
 stays odd. If that breaks the model or saves nothing, halve the equals together, or else move on to
 the next largest. So the small axes, such as a batch of 16 or 3 channels, are the last to shrink.
+A number of groups ranks as 16 times its value, or GroupNorm would be left with groups of one.
 """
 
 import ast
@@ -20,6 +21,7 @@ from memkernel.harness.sizes import with_sizes
 
 MAX_ELEMENTS = 2**22
 MAX_FLOPS = 2**30
+GROUP_WIDTH = 16
 
 Sizes = dict[str, Any]
 
@@ -43,8 +45,15 @@ def reduced(source: str, elements: int = MAX_ELEMENTS, flops: int = MAX_FLOPS) -
 
 
 def _halvings(sizes: Sizes) -> Iterator[Sizes]:
-    for size in sorted({n for n in tree_leaves(sizes) if n > 3}, reverse=True):
-        equals = {n: _halved(v, size) for n, v in sizes.items() if size in tree_leaves(v)}
+    ranks = {
+        (size * GROUP_WIDTH if "group" in name else size, size)
+        for name, value in sizes.items()
+        for size in tree_leaves(value)
+        if size > 3
+    }
+    for rank, size in sorted(ranks, reverse=True):
+        names = [name for name in sizes if ("group" in name) == (rank != size)]
+        equals = {n: _halved(sizes[n], size) for n in names if size in tree_leaves(sizes[n])}
         yield from (sizes | {name: value} for name, value in equals.items())
         yield sizes | equals
 

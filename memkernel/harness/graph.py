@@ -5,7 +5,8 @@ In the graph, no operator changes its operands:
     tensors   name -> {"shape", "dtype"}
     inputs    the arguments of `forward`
     state     name -> the attribute path of a parameter, buffer or other tensor of the model
-    nodes     [{"op": "add", "overload": "Tensor", "args", "kwargs", "results": [name or None]}]
+    nodes     [{"op": "add", "overload": "Tensor", "args", "kwargs", "results": [name or None],
+              "sequence": whether the results come as a list or tuple}]
     output    what `forward` returns
     updates   name of an input or of state -> name of the value it is left with
     training  each submodule's mode, or None if the graph is the same in both modes
@@ -39,11 +40,11 @@ def trace(model: torch.nn.Module, inputs: list[Any]) -> dict[str, Any]:
 
 
 def _record(model: torch.nn.Module, inputs: list[Any], *, flip_modes: bool) -> dict[str, Any]:
-    recorder = _Recorder()
     originals = _state(model)
     state = {path: tensor.detach().clone() for path, tensor in originals.items()}
     inputs = [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in inputs]
     given = [x for x in (*inputs, *state.values()) if isinstance(x, torch.Tensor)]
+    recorder = _Recorder(given)
     names = [recorder.define(tensor) for tensor in given]
     graph = {
         "inputs": recorder.encode(inputs),
@@ -88,8 +89,9 @@ def _state(model: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, given: list[torch.Tensor]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.given = {id(tensor) for tensor in given}
         self.names = WeakIdKeyDictionary()
         self.tensors: dict[str, dict[str, Any]] = {}
         self.nodes: list[dict[str, Any]] = []
@@ -106,7 +108,7 @@ class _Recorder(TorchDispatchMode):
         result = func(*args, **kwargs)
         op, overload = func.__name__.split(".")
         results = list(result) if isinstance(result, tuple | list) else [result]
-        if op == "copy_" and args[0] in self.names and args[1] in self.names:
+        if op == "copy_" and id(args[0]) in self.given and args[1] in self.names:
             # Functionalisation ends by writing back each argument that was changed.
             self.names[args[0]] = self.names[args[1]]
             return result
@@ -125,6 +127,7 @@ class _Recorder(TorchDispatchMode):
                 "overload": overload,
                 "args": self.encode(list(args)),
                 "kwargs": {key: self.encode(value) for key, value in kwargs.items()},
+                "sequence": isinstance(result, tuple | list),
                 "results": [self.define(x) if torch.is_tensor(x) else None for x in results],
             }
         )

@@ -35,11 +35,14 @@ def build_library():
         return ctypes.CDLL(library)
 
 
-def pointers_to(*tensors):
-    return [ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors]
+LIBRARY = build_library()
 
 
-LIBRARY = build_library()'''
+def launch(function, *tensors):
+    dense = [tensor.contiguous() for tensor in tensors]
+    function(*[ctypes.c_void_p(tensor.data_ptr()) for tensor in dense])
+
+'''
 LIBRARY_ONLY = """{problem}
 
 
@@ -57,7 +60,7 @@ def draft_c(task: Task, graph: dict[str, Any]) -> Kernel:
         return Kernel(source=_file(problem, lower(Graph.model_validate(graph))), language="c")
     except UnsupportedError as error:
         reason = "".join(c for c in str(error)[:200] if c.isascii() and c.isprintable())
-    except (ValueError, LookupError, ArithmeticError, RecursionError):
+    except (ValueError, TypeError, LookupError, ArithmeticError, SyntaxError, RecursionError):
         reason = "the graph is malformed or too large"
     return Kernel(source=LIBRARY_ONLY.format(problem=problem, reason=reason), language="torch")
 
@@ -74,4 +77,4 @@ def _file(problem: str, program: Program) -> str:
 
 def _launch(nest: Nest) -> str:
     names = ", ".join(buffer.name for buffer in (*nest.reads, *nest.writes))
-    return f"LIBRARY.{nest.name}(*pointers_to({names}))"
+    return f"launch(LIBRARY.{nest.name}, {names})"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 Shape = tuple[int, ...]
@@ -35,7 +35,7 @@ class Buffer:
 class _Interned(type):
     """Equal fields give the same object, which makes common subexpressions free to find."""
 
-    _instances: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+    _instances: ClassVar[WeakValueDictionary[Any, Any]] = WeakValueDictionary()
 
     def __call__(cls, *fields: Any) -> Any:
         # 0.0 equals -0.0, and NaN does not equal itself.

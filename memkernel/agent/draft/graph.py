@@ -59,6 +59,7 @@ class Node(BaseModel):
     args: list[Value]
     kwargs: dict[Identifier, Value]
     results: list[Identifier | None]
+    sequence: StrictBool
 
     @property
     def operands(self) -> list[str]:

@@ -12,8 +12,9 @@ from memkernel.agent.draft.graph import Symbol
 from memkernel.agent.draft.lower import Call, Program
 from memkernel.agent.draft.schedule import Nest
 
-BUILTINS = {"any", "getattr", "isinstance", "list", "open", "tuple", "type", "vars"}
+BUILTINS = {"any", "getattr", "isinstance", "list", "open", "repr", "tuple", "type", "vars"}
 MODEL = '''
+# The arguments of forward, then the model's tensors that the kernel uses.
 DRAFTED_FOR = [
 {drafted_for}
 ]
@@ -28,7 +29,7 @@ def describe(value):
 def constructor_arguments(*args, **kwargs):
     bound = inspect.signature(Model.__init__).bind(None, *args, **kwargs)
     bound.apply_defaults()
-    return [describe(tuple(x) if type(x) is list else x) for x in bound.arguments.values()]
+    return [describe(x) if torch.is_tensor(x) else repr(x) for x in bound.arguments.values()]
 
 
 def settings_of(model):
@@ -51,7 +52,7 @@ class ModelNew(Model):
         if named or [describe(value) for value in values] != DRAFTED_FOR:
             return "it was generated for other shapes, dtypes, devices or arguments"
         if settings_of(self) != self._drafted_settings:
-            return "it was generated for other constructor arguments"{mode_check}
+            return "it was generated for other constructor arguments or attributes"{mode_check}
         if torch.is_autocast_enabled("{device}"):
             return "it does not follow autocast"
         if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in values):
@@ -74,9 +75,11 @@ def print_model(program: Program, launch: Callable[[Nest], str], device: str) ->
     """`ModelNew`, for a file that already holds the problem. `launch` prints a nest's call."""
     values = [*program.inputs, *program.state]
     names = [value.name if isinstance(value, Buffer) else "_" for value in values]
-    body = [f"{', '.join(names)} = values" if len(names) > 1 else f"[{''.join(names)}] = values"]
+    body = [f"[{', '.join(names)}] = values"]
     for step in program.steps:
-        body += [_call(step)] if isinstance(step, Call) else _nest(step, launch, program, device)
+        body += (
+            [_call(step)] if isinstance(step, Call) else [*_allocations(step, device), launch(step)]
+        )
     body += [f"{old.name}.copy_({new.name})" for old, new in program.updates.items()]
     body.append(f"return {_literal(program.output)}")
     state = ", ".join(map(_attribute, program.state.values()))
@@ -103,14 +106,11 @@ def check_names(problem: str, generated: str) -> None:
         raise UnsupportedError(f"the problem defines {min(shared)}, a name that the kernel needs")
 
 
-def _nest(nest: Nest, launch: Callable[[Nest], str], program: Program, device: str) -> list[str]:
-    generated = {buffer for other in program.nests for buffer in other.writes}
-    foreign = [buffer.name for buffer in nest.reads if buffer not in generated]
-    lines = [f"{name} = {name}.contiguous()" for name in foreign]
-    for buffer in nest.writes:
-        layout = f'{buffer.shape}, dtype=torch.{buffer.dtype}, device="{device}"'
-        lines.append(f"{buffer.name} = torch.empty({layout})")
-    return [*lines, launch(nest)]
+def _allocations(nest: Nest, device: str) -> list[str]:
+    return [
+        f'{b.name} = torch.empty({b.shape}, dtype=torch.{b.dtype}, device="{device}")'
+        for b in nest.writes
+    ]
 
 
 def _call(call: Call) -> str:
@@ -119,6 +119,7 @@ def _call(call: Call) -> str:
         function = _member(function, call.overload)
     arguments = [*map(_literal, call.args), *(f"{k}={_literal(v)}" for k, v in call.kwargs.items())]
     results = ", ".join(result.name if result else "_" for result in call.results)
+    results = f"[{results}]" if call.sequence else results
     return f"{results} = {function}({', '.join(arguments)})"
 
 

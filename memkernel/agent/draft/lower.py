@@ -27,6 +27,7 @@ class Call:
     args: list[Any]
     kwargs: dict[str, Any]
     results: list[Buffer | None]
+    sequence: bool
 
 
 @dataclass(frozen=True)
@@ -113,11 +114,12 @@ class _Lowering:
 
     def _call(self, node: Node) -> None:
         args, kwargs = resolve([node.args, node.kwargs], self._buffer)
-        results = [self._declare(n) if n and n in self.needed else None for n in node.results]
+        missing = self.needed.intersection(node.results) - self.buffers.keys()
+        results = [self._declare(n) if n and n in missing else None for n in node.results]
         op = node.op
         if op in ("view", "_unsafe_view") and node.overload == "default":
             op = "reshape"  # The strides may not be the ones that were traced.
-        self.steps.append(Call(op, node.overload, args, kwargs, results))
+        self.steps.append(Call(op, node.overload, args, kwargs, results, node.sequence))
 
     def _lower(self, node: Node) -> None:
         try:

@@ -69,6 +69,11 @@ def _softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     return where(x * beta > threshold, x, log1p(exp(x * beta)) / beta)
 
 
+def _xlogy(x: Tensor, y: Tensor) -> Tensor:
+    vanishes = x.eq(0) if x.expr is y.expr else x.eq(0) & y.eq(y)
+    return where(vanishes, 0, x * log(y))
+
+
 def _compare(op: str) -> Callable[..., Tensor]:
     return lambda a, b: apply(op, a, b)
 
@@ -99,7 +104,7 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / sqrt(x),
     "addcmul": lambda x, a, b, value=1: x + a * value * b,
     "addcdiv": lambda x, a, b, value=1: x + a * value / b,
-    "xlogy": lambda x, y: where(apply("eq", x, 0) & y.eq(y), 0, x * log(y)),
+    "xlogy": _xlogy,
     "isnan": lambda x: x.ne(x),
     "where": lambda condition, a, b: where(condition, a, b),
     "masked_fill": lambda x, mask, value: where(mask, value, x),

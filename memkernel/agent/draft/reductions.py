@@ -15,6 +15,8 @@ from memkernel.agent.draft.tensor import Dims, Tensor, where
 
 # Subtracting a mean magnifies its error by mean / deviation, so it takes float64 much sooner.
 LONG_MEAN = 16
+# Plain loops take seconds for this many multiply-adds, and a draft has to be timed many times.
+MAX_MATMUL = 2**32
 NONE, MEAN, SUM = range(3)
 
 
@@ -151,6 +153,8 @@ def _nll_loss(x: Tensor, target: Tensor, weight: Any, reduction: int, ignore: in
 
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
+    if math.prod(a.shape) * (b.shape[-1] if b.shape[1:] else 1) > MAX_MATMUL:
+        raise UnsupportedError("a large matmul")
     if len(b.shape) == 1:
         return (a * b).sum(-1)
     return (a.reshape((*a.shape, 1)) * b.reshape((*b.shape[:-2], 1, *b.shape[-2:]))).sum(-2)
@@ -162,7 +166,10 @@ def _addmm(bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1
 
 
 MATMULS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("mm", "bmm", "mv", "dot"), _matmul),
+    "mm": _matmul,
+    "bmm": _matmul,
+    "mv": _matmul,
+    "dot": _matmul,
     "addmm": _addmm,
 }
 REDUCTIONS: dict[str, Callable[..., Any]] = {

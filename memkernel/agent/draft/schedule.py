@@ -134,7 +134,7 @@ class _Builder:
         self.scheduler, self.root, self.computes = scheduler, root, computes
         self.uses = Counter(part for expr in self._walk(root) for part in expr.parts)
         self.names: Counter[str] = Counter()
-        self.reads: dict[Buffer, None] = {}
+        self.reads: set[Buffer] = set()
         self.sites: dict[Space, tuple[list[Statement], Expr, Expr]] = {}
 
     def build(self, buffer: Buffer) -> None:
@@ -143,7 +143,8 @@ class _Builder:
         value = self._value(self.root, scopes)
         scopes[-1].body.append(Store(buffer, self._value(position(size), scopes), value))
         _close(scopes)
-        nest = Nest(f"kernel{len(self.scheduler.nests)}", list(self.reads), [buffer], top.body)
+        reads = sorted(self.reads, key=lambda read: (read.name.startswith("self_"), read.name))
+        nest = Nest(f"kernel{len(self.scheduler.nests)}", reads, [buffer], top.body)
         self.scheduler.nests.append(nest)
         for space, site in self.sites.items():
             self.scheduler.sites.setdefault(space, _Site(nest, *site))
@@ -223,7 +224,7 @@ class _Builder:
                 values = [self._value(arm, scopes, named=True) for arm in arms]
                 return Apply(expr.dtype, "where", (self._value(condition, scopes), *values))
             case Load():
-                self.reads[expr.buffer] = None
+                self.reads.add(expr.buffer)
         return rebuild(expr, lambda part: self._value(part, scopes))
 
     def _reduce(self, expr: Reduce, outer: list[_Scope]) -> Local:
