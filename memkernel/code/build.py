@@ -45,8 +45,8 @@ def _add(words: list[_Word], flag: str) -> Iterator[Edit]:
             yield Edit(word.start, word.start + len(word.text), flag)
     if not rivals:
         # A place that depends on the flag alone makes the order of two rewrites irrelevant.
-        word = next((word for word in words if word.text > flag), None)
-        yield _before(word, flag) if word else _after(max(words), flag)
+        later = [word for word in words if word.text > flag]
+        yield _before(later[0], flag) if later else _after(max(words), flag)
 
 
 def _before(word: _Word, flag: str) -> Edit:

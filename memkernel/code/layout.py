@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 
 from memkernel.code.syntax import Edit, leaves, parse, splice
 
@@ -34,7 +35,7 @@ def _margin(line: str) -> str:
 
 def _indent_unit(text: str) -> str:
     lines = [line for line in text.split("\n") if line.strip()]
-    for line, following in zip(lines, lines[1:], strict=False):
+    for line, following in pairwise(lines):
         outer, inner = _margin(line), _margin(following)
         if line.rstrip().endswith("{") and len(inner) > len(outer):
             return inner[len(outer) :]

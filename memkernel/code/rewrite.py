@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, Self
 
-from pydantic import JsonValue, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from memkernel.code import build, patterns
 from memkernel.code.layout import splice_tidily, unmask_pragmas
@@ -23,11 +23,11 @@ class Step(Record):
 
     transform: str | None = None
     match: str | dict[str, Any] | None = None
-    where: dict[str, tuple[str, ...]] = {}
+    where: dict[str, tuple[str, ...]] = Field({})
     replace: str | None = None
     prelude: str | None = None
     flags: tuple[str, ...] = ()
-    params: dict[str, int] = {}
+    params: dict[str, int] = Field({})
     support: bool = False
 
     @model_validator(mode="after")
@@ -77,8 +77,8 @@ def _run(step: Step, source: str) -> str | None:
         if flagged is None and pieces(source)[0].text != source:
             return None
         source = flagged or source
-    if step.transform:
-        return _in_pieces(source, lambda text: transformed(text, step.transform))
+    if name := step.transform:
+        return _in_pieces(source, lambda text: _transformed(text, name))
     return _in_pieces(source, lambda text: _matched(text, step)) if step.match else source
 
 
@@ -103,14 +103,14 @@ def _settled(text: str, *transforms: Callable[[Program], Iterable[Edit]]) -> str
 
 
 @lru_cache(maxsize=16)
-def normalised(text: str) -> str:
+def _normalised(text: str) -> str:
     return _settled(text, normalise.add_braces, normalise.localise)
 
 
-def transformed(text: str, name: str | None) -> str:
+def _transformed(text: str, name: str) -> str:
     """Loops are only normalised where that leads to a change."""
-    plain = normalised(text)
-    result = _settled(plain, TRANSFORMS[name or ""])
+    plain = _normalised(text)
+    result = _settled(plain, TRANSFORMS[name])
     if result == plain:
         return text
     return _with_preludes(_settled(result, normalise.drop_unused), openmp.declarations(result))

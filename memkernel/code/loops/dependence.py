@@ -123,7 +123,7 @@ def is_independent(program: Program, loop: Loop) -> bool:
     """Whether iterations share nothing that is written, reductions apart.
 
     It says yes only with a proof, because a test can miss a race. It takes on trust that arrays
-    with different names do not partly overlap.
+    with different names do not partly overlap, and that a stride given at run time is positive.
     """
     if not is_plain(program, loop) or not all(carried(program, loop).values()):
         return False
@@ -145,16 +145,16 @@ def _separates(program: Program, loop: Loop, group: list[Access], axis: int) -> 
     windows = [reach for reach in reaches if reach]
     if len(windows) < len(reaches):
         return False
-    pitch = windows[0].low.coefficient(name)
+    pitch, counters = windows[0].low.coefficient(name), {o.counter.name for o in loop.outwards()}
     width = pitch * (ONE if windows[0].tiled else step(program, loop))
-    if width == ZERO or not width.at_least(ZERO) or name in pitch.symbols:
+    if width == ZERO or not width.at_least(ZERO) or pitch.symbols & counters:
         return False
     # Terms that leap over the loop's whole range, as rows do over columns, cannot collide.
     leaps = [leap for window in windows for leap in window.leaps]
     return (not leaps or any(all(m.divides(leap) for leap in leaps) for m in leaps)) and all(
         a.tiled == b.tiled
         and a.high.coefficient(name) == b.low.coefficient(name) == pitch
-        and (b.low + width - ONE).at_least(a.high)
+        and (a.high == b.low or (b.low + width - ONE).at_least(a.high))
         for a in windows
         for b in windows
     )

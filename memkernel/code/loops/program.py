@@ -107,6 +107,11 @@ class Loop:
         kinds = ("for_statement", "for_range_loop", "while_statement", "do_statement")
         return not find(self.body, *kinds)
 
+    @property
+    def skips(self) -> bool:
+        """Whether an iteration may end early."""
+        return bool(self.body.find(kind="continue_statement"))
+
     def outwards(self) -> "list[Loop]":
         """This loop and those around it."""
         return [self, *(self.parent.outwards() if self.parent else [])]

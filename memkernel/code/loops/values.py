@@ -75,7 +75,7 @@ def always_runs(node: SgNode, loop: Loop) -> bool:
     """Whether a node is evaluated in every iteration of the loop that holds it."""
     for outer in node.ancestors():
         if outer == loop.node:
-            return contains(loop.body, node)
+            return contains(loop.body, node) and not loop.skips
         lazy = field_text(outer, "operator") in ("&&", "||")
         if lazy or outer.kind() in ("if_statement", "conditional_expression", "switch_statement"):
             return False

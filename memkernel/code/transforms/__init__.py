@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from memkernel.code.loops.program import Program
 from memkernel.code.syntax import Edit
-from memkernel.code.transforms import blocks, openmp, passes, scalars, tiles
+from memkernel.code.transforms import argmax, blocks, openmp, passes, scalars, tiles, variance
 
 Transform = Callable[[Program], Iterator[Edit]]
 
@@ -22,6 +22,6 @@ TRANSFORMS: dict[str, Transform] = {
     "single-precision": scalars.single_precision,
     "fuse": passes.fuse,
     "reuse": passes.reuse,
-    "one-pass-variance": passes.one_pass_variance,
-    "split-argmax": passes.split_argmax,
+    "one-pass-variance": variance.one_pass_variance,
+    "split-argmax": argmax.split_argmax,
 }

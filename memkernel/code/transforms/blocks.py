@@ -75,10 +75,8 @@ def _is_streamed(program: Program, access: Access) -> bool:
 
 
 def _prefetches(program: Program, loop: Loop, streams: list[Access], origin: str) -> list[str]:
-    name = loop.counter.name
-    lines = [
-        f"for ({loop.counter.type} {name} = {origin}; {name} < {origin} + SIMD_BLOCK; {name} += {LINE}) {{"
-    ]
+    kind, name = loop.counter.type, loop.counter.name
+    lines = [f"for ({kind} {name} = {origin}; {name} < {origin} + SIMD_BLOCK; {name} += {LINE}) {{"]
     for access in streams:
         write = ", 1" if access.is_write else ""
         lines.append(

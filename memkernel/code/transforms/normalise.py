@@ -42,7 +42,7 @@ def _braced(program: Program, outer: SgNode, body: SgNode) -> Iterator[Edit]:
 
 
 def localise(program: Program) -> Iterator[Edit]:
-    """Declare `int i; float sum;` where loops first set them, so that each iteration has its own."""
+    """Declare `int i; float sum;` where loops first set them, to give iterations their own."""
     pragmas = [n.text() for n in find(program.root, "comment") if n.text().startswith(MASK)]
     pinned = {name for pragma in pragmas for name in names(parse(pragma[len(MASK) + 1 :] + ";"))}
     for declaration in find(program.root, "declaration"):

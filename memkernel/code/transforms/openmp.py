@@ -38,7 +38,7 @@ def parallelise(program: Program) -> Iterator[Edit]:
 
 def _in_region(loop: Loop) -> bool:
     """Whether a loop is inside a block or loop that already has an OpenMP pragma."""
-    before = (outer.prev() for outer in loop.node.ancestors())
+    before = (o.prev() for o in loop.node.ancestors() if o.kind().endswith("_statement"))
     return any(node and node.kind() == "comment" and "pragma omp" in node.text() for node in before)
 
 
@@ -48,7 +48,7 @@ def _parallelise(program: Program, loop: Loop) -> Iterator[Edit]:
     if is_ours(loop) and trips(program, loop) != 1 and is_independent(program, loop):
         simd = "simd" in loop.directive
         yield _mark(loop, pragma(program, [loop], True, simd) + _collapse(program, loop))
-    else:
+    elif "omp" not in loop.directive:
         for child in loop.inner:
             yield from _parallelise(program, child)
 

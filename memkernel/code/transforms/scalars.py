@@ -1,5 +1,6 @@
 """Taking work out of hot loops, one value at a time."""
 
+import math
 from collections.abc import Iterator
 
 from ast_grep_py import SgNode
@@ -62,7 +63,8 @@ def reciprocal(program: Program) -> Iterator[Edit]:
         factors: dict[str, str] = {}
         for node in find(loop.body, "binary_expression", "assignment_expression"):
             sign, divisor = part(node, "operator"), part(node, "right")
-            if sign.text() in ("/", "/=") and type_of(program, divisor) in _ONE:
+            folded = part(node, "left").kind() == "number_literal"
+            if sign.text() in ("/", "/=") and not folded and type_of(program, divisor) in _ONE:
                 if divisor.text() not in factors:
                     yield from _invert(program, loop, divisor, factors)
                 if factor := factors.get(divisor.text()):
@@ -76,8 +78,8 @@ def _invert(
     kind = type_of(program, divisor)
     inverse = f"{_ONE[kind]} / {grouped(divisor)}"
     if divisor.kind() == "number_literal":
-        if float(divisor.text().rstrip("fFlL")).hex().partition("p")[0].strip("0") != "x1.":
-            factors[divisor.text()] = f"({inverse})"  # The compiler does powers of two itself.
+        if _is_awkward(divisor.text()):
+            factors[divisor.text()] = f"({inverse})"
         return
     if divisor.find(kind="subscript_expression") and not always_runs(divisor, loop):
         return
@@ -87,14 +89,27 @@ def _invert(
     if is_invariant(program, divisor, loop):
         name = factors[divisor.text()] = program.fresh(label)
         yield _before(loop, f"const {kind} {name} = {inverse};")
-    elif tiles and tiles.step and rows and rows.parent is tiles and is_plain(program, rows):
+    elif (
+        tiles
+        and tiles.step
+        and rows
+        and rows.parent is tiles
+        and is_plain(program, rows)
+        and is_invariant(program, divisor, rows, but=loop)
+    ):
         # Interchange has made the divisor an array, with one value for each point of the tile.
-        if is_invariant(program, divisor, rows, but=loop):
-            name = program.fresh(label)
-            element = f"{name}[{loop.counter.name} - {tiles.counter.name}]"
-            factors[divisor.text()] = element
-            fill = f"{loop.header} {{\n{element} = {inverse};\n}}"
-            yield _before(rows, f"{kind} {name}[{tiles.step.text()}];\n{fill}")
+        name = program.fresh(label)
+        element = factors[divisor.text()] = f"{name}[{loop.counter.name} - {tiles.counter.name}]"
+        fill = f"{loop.header} {{\n{element} = {inverse};\n}}"
+        yield _before(rows, f"{kind} {name}[{tiles.step.text()}];\n{fill}")
+
+
+def _is_awkward(literal: str) -> bool:
+    """The compiler multiplies by the reciprocal of a power of two without being asked."""
+    try:
+        return math.frexp(float(literal.rstrip("fFlL")))[0] not in (0, 0.5)
+    except ValueError:
+        return False
 
 
 def promote_accumulators(program: Program) -> Iterator[Edit]:

@@ -88,6 +88,8 @@ class _Sinking:
         program, loop = self.program, self.loop
         if (
             loop.step is None
+            and not loop.skips
+            and not loop.body.find(kind="initializer_list")
             and not tile_of(program, loop)
             and (trips(program, loop) or MIN_TILE_TRIPS) >= MIN_TILE_TRIPS
             and not any("parallel" in each.directive for each in loop.nest()[1:])
@@ -141,7 +143,7 @@ class _Sinking:
     def _run(self, nodes: list[SgNode], holder: Loop) -> Iterator[str]:
         if not nodes:
             return
-        statements = []
+        statements: list[str] = []
         later = [n for n in holder.body.named_children() if start(n) >= end(nodes[-1])]
         for node in nodes:
             declared = self.program.declared(node)
