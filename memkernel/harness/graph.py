@@ -90,7 +90,7 @@ def _state(model: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, given: list[torch.Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.given = {id(tensor) for tensor in given}
         self.names = WeakIdKeyDictionary()
         self.tensors: dict[str, dict[str, Any]] = {}
