@@ -12,7 +12,7 @@ from memkernel.errors import InputError
 from memkernel.knowledge import attempts, distil, motifs
 from memkernel.knowledge.database import Database, find, matches, only
 from memkernel.knowledge.hardware import read_hardware
-from memkernel.knowledge.tables import AttemptRow, MotifRow, digest
+from memkernel.knowledge.tables import AttemptRow, MotifRow
 from memkernel.knowledge.tags import Situation
 from memkernel.records import (
     Attempt,
@@ -208,9 +208,8 @@ class Memory:
     @_checked
     def add_motif(self, lesson: Lesson) -> Motif:
         """Adding the same lesson again returns the same motif."""
-        id = f"m-{digest(motifs.body(lesson))[:12]}"
         with self._database.write() as session:
-            return motifs.view(motifs.save(session, id, lesson))
+            return motifs.view(motifs.add(session, lesson))
 
 
 def _attempt(session: Session, id: str) -> Attempt:

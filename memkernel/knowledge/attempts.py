@@ -6,7 +6,6 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from memkernel.code.source import fingerprint
 from memkernel.errors import InputError
 from memkernel.knowledge.database import find, tick
 from memkernel.knowledge.descriptions import TASKS, store_description
@@ -56,6 +55,7 @@ def append(session: Session, report: Report, reporter: str) -> tuple[AttemptRow,
         parent=report.parent,
         suggestion=report.suggestion,
         language=report.language,
+        stage=report.stage or _stage(session, report.parent),
         device=read_hardware(report.hardware).device,
         reported_trust=trust,
         report=report.model_dump(mode="json", include=body, exclude_defaults=True),
@@ -78,6 +78,17 @@ def _with_full_ids(session: Session, report: Report) -> Report:
             "applied": tuple(dict.fromkeys(applied)),
         }
     )
+
+
+def _stage(session: Session, parent: str | None) -> Stage:
+    if parent is None:
+        return "draft"
+    return "repair" if failed(session.get_one(AttemptRow, parent).verdict) else "refine"
+
+
+def failed(verdict: str) -> bool:
+    """Whether the kernel itself was at fault."""
+    return verdict not in ("passed", *BLAMELESS)
 
 
 def _earlier(session: Session, row: AttemptRow) -> AttemptRow | None:
@@ -113,8 +124,7 @@ def _store_kernel(session: Session, report: Report) -> str:
     kernel = report.model_dump(include={"language", "source", "params"})
     id = digest(kernel)
     if session.get(KernelRow, id) is None:
-        essence = digest(kernel | {"source": report.source and fingerprint(report.source)})
-        session.add(KernelRow(id=id, fingerprint=essence, **kernel))
+        session.add(KernelRow(id=id, **kernel))
     return id
 
 
@@ -137,11 +147,10 @@ def view(session: Session, row: AttemptRow) -> Attempt:
 
 def restate(session: Session, row: AttemptRow, parent: Attempt | None) -> Attempt:
     """Derives the row's standing afresh from its report, its facts and its parent's view."""
-    row.standing = {"trust": row.reported_trust}
+    row.standing = {"trust": row.reported_trust, "stage": row.stage}
     attempt = view(session, row)
-    standing = row.standing | {"stage": attempt.stage or _stage(parent)}
     gain = attempt.speedup.parent or _speedup(attempt, parent)
-    standing["speedup"] = attempt.speedup.model_dump() | {"parent": gain}
+    standing = row.standing | {"speedup": attempt.speedup.model_dump() | {"parent": gain}}
     for fact in session.exec(select(FactRow).filter_by(subject=row.id).order_by(col(FactRow.seq))):
         if fact.kind == "retract":
             standing["retracted"] = True
@@ -151,14 +160,8 @@ def restate(session: Session, row: AttemptRow, parent: Attempt | None) -> Attemp
     attempt = view(session, row)
     row.verdict, row.trust, row.latency_ms = attempt.verdict, attempt.trust, attempt.latency_ms
     row.outcome, row.retracted = outcome(attempt), attempt.retracted
-    row.setback = row.outcome == "slower" or attempt.verdict not in ("passed", *BLAMELESS)
+    row.setback = row.outcome == "slower" or failed(attempt.verdict)
     return attempt
-
-
-def _stage(parent: Attempt | None) -> Stage:
-    if parent is None:
-        return "draft"
-    return "refine" if parent.verdict in ("passed", *BLAMELESS) else "repair"
 
 
 def _speedup(child: Attempt, parent: Attempt | None) -> float | None:

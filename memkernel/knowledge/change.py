@@ -41,7 +41,7 @@ def read_change(session: Session, child: Attempt, parent: Attempt | None) -> Cha
     tuned = [
         n for n in sorted(child.params) if parent.params.get(n, child.params[n]) != child.params[n]
     ]
-    edited = _edited(parent, child, tuned)
+    edited = bool(child.applied and not tuned) or _edited(parent, child, tuned)
     credited = [session.get_one(MotifRow, id) for id in child.applied]
     found: dict[str, Lesson] = {}
     if not credited and child.stage == "refine":

@@ -33,6 +33,16 @@ _REMEDIES = {
 Named = TypeVar("Named", AttemptRow, MotifRow, SuggestionRow)
 
 
+class _Session(Session):
+    """Holds on to its rows, where a plain session would query again for one that was let go."""
+
+
+@event.listens_for(_Session, "loaded_as_persistent")
+@event.listens_for(_Session, "pending_to_persistent")
+def _hold(session: Session, row: object) -> None:
+    session.info.setdefault("rows", []).append(row)
+
+
 class Database:
     def __init__(self, home: Path) -> None:
         self.path = home / "memory.db"
@@ -76,7 +86,7 @@ class Database:
         if self._closed:
             raise InputError("This Memory has been closed. Open a new one.")
         try:
-            with Session(self._engine, expire_on_commit=False) as session:
+            with _Session(self._engine, expire_on_commit=False) as session:
                 session.connection().exec_driver_sql(begin)
                 yield session
         except DBAPIError as error:

@@ -18,7 +18,7 @@ from memkernel.knowledge.tables import (
     TallyRow,
     digest,
 )
-from memkernel.records import Attempt, Evidence, Lesson
+from memkernel.records import Evidence, Lesson
 
 _NOTICED = 5  # How far down a suggestion a reader who took nothing is assumed to have looked.
 
@@ -35,26 +35,24 @@ class Tally:
         return Evidence(wins=self.findings["win"], losses=self.findings["loss"], tasks=self.tasks)
 
 
-def distil(session: Session, row: AttemptRow, attempt: Attempt, change: Change) -> None:
-    finding = _finding(row, attempt)
+def distil(session: Session, row: AttemptRow, change: Change) -> None:
+    findings = dict.fromkeys(_ignored(session, row, change), "ignored")
     for id, lesson in change.lessons.items():
-        if finding == "win" and lesson:
+        findings[id] = _finding(row, session.get(MotifRow, id))
+        if findings[id] == "win" and lesson:
             _add_example(session, row, id, lesson)
-    credits = dict.fromkeys(_ignored(session, row, change), "ignored")
-    for id, found in (credits | dict.fromkeys(change.lessons, finding)).items():
-        credit = CreditRow(attempt=row.id, motif=id, finding=found)
-        session.add(credit)
-        _count(session, row, credit, +1)
+    credits = [CreditRow(attempt=row.id, motif=id, finding=found) for id, found in findings.items()]
+    _count(session, row, credits, +1)
+    session.add_all(credits)
 
 
 def undo(session: Session, row: AttemptRow) -> set[str]:
     """Returns the motifs that lost an example, for `refound`."""
-    for credit in session.exec(select(CreditRow).filter_by(attempt=row.id)).all():
-        _count(session, row, credit, -1)
-        session.delete(credit)
+    credits = session.exec(select(CreditRow).filter_by(attempt=row.id)).all()
+    _count(session, row, credits, -1)
     examples = session.exec(select(ExampleRow).filter_by(attempt=row.id)).all()
-    for example in examples:
-        session.delete(example)
+    for derived in (*credits, *examples):
+        session.delete(derived)
     session.flush()
     return {example.motif for example in examples}
 
@@ -70,9 +68,9 @@ def refound(session: Session, id: str) -> None:
             motifs.save(session, id, Lesson(**first.body))
 
 
-def _finding(row: AttemptRow, attempt: Attempt) -> str:
-    if attempt.stage == "repair" and attempt.verdict == "passed":
-        return "win"
+def _finding(row: AttemptRow, motif: MotifRow | None) -> str:
+    if motif and motifs.view(motif).stage == row.stage != "refine" and row.verdict == "passed":
+        return "win"  # All that a motif for drafts or repairs promises is a valid kernel.
     if row.setback:
         return "loss"
     return "win" if row.outcome == "faster" else row.outcome or "unmeasured"
@@ -95,13 +93,18 @@ def _ignored(session: Session, row: AttemptRow, change: Change) -> list[str]:
     return shown[: min(taken, default=_NOTICED)]
 
 
-def _count(session: Session, row: AttemptRow, credit: CreditRow, step: int) -> None:
-    key = {"motif": credit.motif, "finding": credit.finding, "task": row.task, "device": row.device}
-    tally = session.get(TallyRow, key) or TallyRow(**key, attempts=0)
-    tally.attempts += step
-    session.add(tally)
-    if credit.finding == "win" and (motif := session.get(MotifRow, credit.motif)):
-        motif.wins += step
+def _count(session: Session, row: AttemptRow, credits: Sequence[CreditRow], step: int) -> None:
+    here = {"task": row.task, "device": row.device}
+    credited = col(TallyRow.motif).in_([credit.motif for credit in credits])
+    rows = session.exec(select(TallyRow).filter_by(**here).where(credited))
+    known = {(tally.motif, tally.finding): tally for tally in rows}
+    for credit in credits:
+        if tally := known.get((credit.motif, credit.finding)):
+            tally.attempts += step
+        else:
+            session.add(TallyRow(motif=credit.motif, finding=credit.finding, attempts=1, **here))
+        if credit.finding == "win" and (motif := session.get(MotifRow, credit.motif)):
+            motif.wins += step
 
 
 def tallies(session: Session, ids: Sequence[str]) -> dict[str, Tally]:

@@ -53,6 +53,13 @@ def save(session: Session, id: str, lesson: Lesson) -> MotifRow:
     return row
 
 
+def add(session: Session, lesson: Lesson) -> MotifRow:
+    if lesson.provenance.origin in ("starter", "attempt"):
+        # An edited copy, which must outlive the file or the attempt behind its original.
+        lesson = lesson.model_copy(update={"provenance": Provenance(origin="written")})
+    return save(session, f"m-{digest(body(lesson))[:12]}", lesson)
+
+
 def _describe(lesson: Lesson) -> str:
     return f"{lesson.technique.replace('-', ' ')}. {lesson.title}. {lesson.symptom}".strip()
 
@@ -68,6 +75,8 @@ def load_starters(database: Database) -> None:
     with database.write() as session:
         for id, lesson in lessons.items():
             save(session, id, lesson)
+        for row in session.exec(select(MotifRow).filter_by(origin="starter")):
+            row.withdrawn = row.id not in lessons
         session.merge(SettingRow(name="starters", value=digest(texts)))
 
 

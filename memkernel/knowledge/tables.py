@@ -84,7 +84,6 @@ class TaskRow(Row, table=True):
 class KernelRow(Row, table=True):
     __tablename__ = "kernels"
     id: str = Field(primary_key=True)
-    fingerprint: str
     language: str
     source: str | None
     params: Json = Field(sa_type=JSON)
@@ -119,6 +118,7 @@ class AttemptRow(Row, table=True):
     parent: str | None = Field(foreign_key="attempts.id", index=True)
     suggestion: str | None = Field(foreign_key="suggestions.id")
     language: str
+    stage: str
     device: str
     reported_trust: str
     report: Json = Field(sa_type=JSON)  # As handed in, less its task, source and params.
@@ -158,7 +158,7 @@ class MotifRow(Row, table=True):
     body: Json = Field(sa_type=JSON)
     wins: int = Field(default=0, index=True)
     retracted: bool = False
-    withdrawn: bool = False  # Every attempt that it was learned from has fallen.
+    withdrawn: bool = False  # What it rested on has gone: its last example, or its starter file.
     merged_into: str | None = Field(default=None, foreign_key="motifs.id")
 
 
@@ -232,3 +232,39 @@ class ObservationRow(Row, table=True):
     group: str = Field(primary_key=True, foreign_key="observation_groups.id")
     weight: int
     target: int
+
+
+class TokenRow(Row, table=True):
+    """A client's credential. Its name is the reporter of all that it writes."""
+
+    __tablename__ = "tokens"
+    name: str = Field(primary_key=True)
+    hash: str = Field(unique=True)
+    role: str
+    created: datetime = Field(default_factory=_now)
+    revoked: datetime | None = None
+
+
+class JobRow(Row, table=True):
+    """Work that can be resumed: a run, or a request to the service."""
+
+    __tablename__ = "jobs"
+    id: str = Field(primary_key=True)
+    created: datetime = Field(default_factory=_now)
+    reporter: str
+    kind: str
+    status: str = Field(index=True)
+    worker: str | None = None
+    heartbeat: datetime | None = None
+    request: Json = Field(sa_type=JSON)
+    progress: Json = Field(sa_type=JSON)
+    result: Json | None = Field(default=None, sa_type=JSON)
+
+
+class SourceRow(Row, table=True):
+    """How far a repository or a file has been ingested."""
+
+    __tablename__ = "sources"
+    location: str = Field(primary_key=True)
+    part: str = Field(primary_key=True)
+    cursor: str  # A commit, or a digest of the content.

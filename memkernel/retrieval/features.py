@@ -18,7 +18,7 @@ from memkernel.records import Params
 from memkernel.retrieval.regression import FEATURE_UNIT, SLOTS, Features
 
 _BIAS = 2.2
-_COMPANION = 3.0  # As wide as a motif's own prior, so two untried motifs share a gain evenly.
+_COMPANION = 5.0  # Wider than a motif's own prior: a gain in company is weak evidence for it.
 _COMPANION_SLOTS = range(1, 64)
 # Each kind of tag has slots of its own, so that a question can leave it unknown. Its scale is
 # shared among the tags of that kind.

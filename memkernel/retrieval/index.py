@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -17,30 +17,35 @@ Batch = tuple[list[int], Vectors]  # Seqs, and a vector for each.
 class Index:
     """Holds every vector up to the seq `upto`, with a collection for each partition."""
 
-    @classmethod
-    def claim(cls, folder: Path, identity: str, newest: int) -> Self | None:
-        """None if the folder has an owner: Chroma loses vectors when two processes write."""
-        lock = FileLock(folder.with_suffix(".lock"), thread_local=False)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            return None
-        return cls(folder, lock, identity, newest)
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.upto = 0
+        self._lock = FileLock(folder.with_suffix(".lock"), thread_local=False)
+        self._mark = folder / "upto"
+        self._identity = ""
+        self._client: Any = None
+        self._collections: dict[str, Any] = {}
 
-    def __init__(self, folder: Path, lock: FileLock, identity: str, newest: int) -> None:
+    @property
+    def owned(self) -> bool:
+        return self._lock.is_locked
+
+    def claim(self, identity: str, newest: int) -> None:
+        """Takes the folder unless it has an owner: Chroma loses vectors if two processes write."""
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            return
         from chromadb import PersistentClient
         from chromadb.config import Settings
 
-        self._lock = lock
-        self._identity = identity
-        self._mark = folder / "upto"
         owner, _, upto = (self._mark.read_text() if self._mark.is_file() else "").partition(" ")
+        self._identity = identity
         # An index of another store or model, or of a store since restored, is of no use.
         self.upto = int(upto) if owner == identity and int(upto) <= newest else 0
         if not self.upto:
-            shutil.rmtree(folder, ignore_errors=True)
-        self._client: Any = PersistentClient(folder, Settings(anonymized_telemetry=False))
-        self._collections: dict[str, Any] = {}
+            shutil.rmtree(self.folder, ignore_errors=True)
+        self._client = PersistentClient(self.folder, Settings(anonymized_telemetry=False))
 
     def add(self, batches: Mapping[str, Batch]) -> None:
         for partition, (seqs, vectors) in batches.items():
@@ -57,9 +62,13 @@ class Index:
         pairs = zip(found["ids"][0], found["distances"][0], strict=True)
         return {int(seq): 1 - distance for seq, distance in pairs}
 
-    def close(self) -> None:
-        self._client.close()
+    def close(self, *, discard: bool = False) -> None:
+        if self._client:
+            self._client.close()
+        if discard and self.owned:
+            shutil.rmtree(self.folder, ignore_errors=True)
         self._lock.release()
+        self._client, self._collections = None, {}
 
     def _collection(self, partition: str) -> Any:
         if partition not in self._collections:

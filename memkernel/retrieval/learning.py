@@ -14,7 +14,7 @@ def learn(session: Session, row: AttemptRow) -> Attempt:
     attempt = attempts.restate(session, row, parent)
     if not attempt.retracted:
         change = read_change(session, attempt, parent)
-        distil.distil(session, row, attempt, change)
+        distil.distil(session, row, change)
         values.learn(session, row, attempt, parent, change)
     return attempt
 

@@ -21,6 +21,7 @@ _TASKS = 5
 _PER_TASK = 20
 _RELATED = 0.5  # The least similarity at which another task's kernels are worth showing.
 _LUCK = 1.5  # How far apart two runs may time one kernel.
+_Other = aliased(AttemptRow)
 
 
 def precedents(
@@ -78,14 +79,13 @@ def _kernels(session: Session, tasks: list[str], reading: Reading) -> list[Attem
 
 
 def _by_device(session: Session, task: str, reading: Reading) -> Iterator[list[AttemptRow]]:
-    other = aliased(AttemptRow)
     refuted = exists().where(
-        col(other.kernel) == AttemptRow.kernel,
-        col(other.task) == task,
-        col(other.device) == AttemptRow.device,
-        col(other.verdict).in_(("incorrect", "rejected")),
-        col(other.trust) == "verified",
-        ~col(other.retracted),
+        col(_Other.kernel) == AttemptRow.kernel,
+        col(_Other.task) == task,
+        col(_Other.device) == AttemptRow.device,
+        col(_Other.verdict).in_(("incorrect", "rejected")),
+        col(_Other.trust) == "verified",
+        ~col(_Other.retracted),
     )
     passed = _standing(task, reading) & (col(AttemptRow.verdict) == "passed")
     devices = session.exec(select(AttemptRow.device).where(passed).distinct()).all()
@@ -129,7 +129,7 @@ def _distinct(session: Session, rows: list[AttemptRow]) -> Iterator[AttemptRow]:
     for row in rows:
         kernel = session.get_one(KernelRow, row.kernel)
         # With neither source nor params, nothing says that two attempts ran the same kernel.
-        identity = kernel.fingerprint if kernel.source or kernel.params else row.id
+        identity = kernel.id if kernel.source or kernel.params else row.id
         if identity not in seen:
             seen.add(identity)
             yield row

@@ -5,10 +5,10 @@ from typing import get_args
 
 from memkernel.code.source import detect_language
 from memkernel.errors import InputError
+from memkernel.knowledge.attempts import failed
 from memkernel.knowledge.hardware import read_hardware
 from memkernel.knowledge.tags import Situation, describe_task
 from memkernel.records import (
-    BLAMELESS,
     Attempt,
     Language,
     Name,
@@ -86,7 +86,7 @@ def read_question(question: Question, parent: Attempt | None) -> Reading:
 
 
 def _stages(question: Question, parent: Attempt | None) -> tuple[Stage, ...]:
-    if question.error or (parent and parent.verdict not in ("passed", *BLAMELESS)):
+    if question.error or (parent and failed(parent.verdict)):
         return ("repair",)
     if question.text:
         return get_args(Stage)

@@ -15,15 +15,17 @@ from memkernel.retrieval.embedding import Vectors
 from memkernel.retrieval.question import Reading
 from memkernel.retrieval.search import Search
 from memkernel.retrieval.values import Values
+from memkernel.retrieval.wording import overlap
 
 _NEAREST, _PROVEN = 100, 50
-# Scores are in log expected improvement. These say what a unit of cosine similarity is worth.
-_RELEVANCE, _WORDED_RELEVANCE = 2.0, 30.0
+_WORDS = 0.4  # Similarity is the cosine, plus this much if a motif has all the question's words.
+# Scores are in log expected improvement. These say what a unit of similarity is worth.
+_RELEVANCE, _WORDED_RELEVANCE = 2.0, 25.0
 _MATCH = 0.05  # For each precondition that is known to hold.
 _REPEAT = 0.3  # For each motif of the same technique that is already shown.
 _PATIENCE = 20  # Being ignored this often for each use costs half of `_MOST_NEGLECT`.
 _MOST_NEGLECT = 0.7
-_UNRELATED = 0.12  # Below this similarity, a motif does not answer a text.
+_UNRELATED = 0.2  # Below this similarity, a motif does not answer a text.
 
 
 @dataclass(frozen=True)
@@ -39,26 +41,30 @@ def candidates(
     session: Session, search: Search, values: Values, reading: Reading, vector: Vectors, k: int
 ) -> list[Candidate]:
     rows = _gather(session, search, reading, vector, k)
-    similarity = search.similarity(session, [row.description for row in rows], vector)
-    only_words = reading.worded and not {"op", "uses"} & reading.situation.known
     fitting = [
-        (motif, near)
-        for row in rows
-        if (motif := motifs.view(row)).stage in reading.stages
+        motif
+        for motif in map(motifs.view, rows.values())
+        if motif.stage in reading.stages
         and reading.situation.allows(motif.requires, motif.excludes)
-        and ((near := similarity.get(row.description, 0.0)) >= _UNRELATED or not only_words)
     ]
-    forecasts = values.of_motifs(session, [motif for motif, _ in fitting], reading.situation)
-    counted = tallies(session, [motif.id for motif, _ in fitting])
+    cosines = search.similarity(session, [row.description for row in rows.values()], vector)
+    similarities = [
+        cosines.get(rows[motif.id].description, 0) + _WORDS * shared
+        for motif, shared in zip(fitting, overlap(reading.description, fitting), strict=True)
+    ]
+    forecasts = values.of_motifs(session, fitting, reading.situation)
+    counted = tallies(session, [motif.id for motif in fitting]).values()
+    only_words = reading.worded and not {"op", "uses"} & reading.situation.known
     return [
         Candidate(motif, q, tally, near, _score(reading, motif, q, tally, near))
-        for (motif, near), q, tally in zip(fitting, forecasts, counted.values(), strict=True)
+        for motif, q, tally, near in zip(fitting, forecasts, counted, similarities, strict=True)
+        if near >= _UNRELATED or not only_words
     ]
 
 
 def _gather(
     session: Session, search: Search, reading: Reading, vector: Vectors, k: int
-) -> list[MotifRow]:
+) -> dict[str, MotifRow]:
     """The nearest motifs, those with the most wins, and the starter motifs."""
     nearest = search.nearest(session, reading.languages, vector, _NEAREST + k)
     standing = motifs.standing().where(col(MotifRow.language).in_(reading.languages))
@@ -68,8 +74,8 @@ def _gather(
         standing.where(wins > 0).order_by(wins.desc()).limit(_PROVEN),
         standing.where(MotifRow.origin == "starter"),
     )
-    rows = {row.id: row for query in queries for row in session.exec(query)}
-    return sorted(rows.values(), key=lambda row: row.seq)
+    rows = [row for query in queries for row in session.exec(query)]
+    return {row.id: row for row in sorted(rows, key=lambda row: row.seq)}
 
 
 def _score(reading: Reading, motif: Motif, q: Q, tally: Tally, similarity: float) -> float:

@@ -2,7 +2,6 @@
 
 import heapq
 import logging
-import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -25,10 +24,10 @@ _log = logging.getLogger(__name__)
 class Search:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
-        self._folder = database.path.with_name("index")
-        self._threshold: float = settings.index_threshold
+        self._threshold = settings.index_threshold
         self._lock = threading.Lock()
-        self._index: Index | None = None
+        self._index = Index(database.path.with_name("index"))
+        self._index_failed = False
         self._scanned: dict[str, Batch] = {}
         self._seen = 0  # Every vector up to this seq is in the index or in `_scanned`.
         with database.read() as session:
@@ -74,7 +73,7 @@ class Search:
 
     def close(self) -> None:
         with self._lock:
-            self._drop_index()
+            self._index.close()
 
     def _newest(self, session: Session) -> int:
         newest = select(func.max(VectorRow.seq)).where(VectorRow.model == self._model)
@@ -121,9 +120,12 @@ class Search:
     def _ask_index(
         self, session: Session, partitions: list[str], vector: Vectors, count: int
     ) -> dict[int, float]:
+        index = self._index
         try:
-            index = self._index = self._index or self._claim(session)
-            if index is None:
+            if not (index.owned or self._index_failed) and self._is_large(session):
+                store = session.exec(select(ClockRow.id)).one()
+                index.claim(digest(store, self._model), self._newest(session))
+            if not index.owned:
                 return {}
             if batches := self._after(session, index.upto, _INDEX_BATCH):
                 index.add(batches)
@@ -131,22 +133,14 @@ class Search:
             answers = (index.nearest(partition, vector, count) for partition in partitions)
             return {seq: similarity for answer in answers for seq, similarity in answer.items()}
         except Exception as error:  # noqa: BLE001 - whatever ails a derived copy, SQL can answer.
-            _log.warning("Searching without the index in %s: %s", self._folder, error)
-            if self._index:
-                shutil.rmtree(self._folder, ignore_errors=True)  # Its next owner rebuilds it.
-            self._drop_index()
-            self._threshold = np.inf
+            _log.warning("Discarding the index in %s, to be rebuilt: %s", index.folder, error)
+            index.close(discard=True)
+            self._index_failed, self._scanned, self._seen = True, {}, 0
             return {}
 
-    def _claim(self, session: Session) -> Index | None:
-        enough = select(VectorRow.seq).filter_by(model=self._model)
-        if (
-            self._threshold == np.inf
-            or not session.exec(enough.offset(int(self._threshold)).limit(1)).first()
-        ):
-            return None
-        identity = digest(session.exec(select(ClockRow.id)).one(), self._model)
-        return Index.claim(self._folder, identity, self._newest(session))
+    def _is_large(self, session: Session) -> bool:
+        vectors = select(VectorRow.seq).filter_by(model=self._model)
+        return session.exec(vectors.offset(self._threshold).limit(1)).first() is not None
 
     def _forget(self, upto: int) -> None:
         """Stops scanning what the index holds."""
@@ -154,8 +148,3 @@ class Search:
         for partition, (seqs, vectors) in self._scanned.items():
             taken = int(np.searchsorted(seqs, upto, side="right"))
             self._scanned[partition] = (seqs[taken:], vectors[taken:])
-
-    def _drop_index(self) -> None:
-        if self._index:
-            self._index.close()
-        self._index, self._scanned, self._seen = None, {}, 0

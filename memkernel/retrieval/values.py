@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from statistics import fmean
 
 from sqlmodel import Session
 
@@ -26,6 +27,7 @@ _NOISE_WEIGHT = 2.0
 _LOWEST, _HIGHEST = -1.5, 3.0  # Log speedups are clipped: how badly a change lost matters little.
 _USUALLY_VALID = 0.85
 _VALIDITY_WEIGHT = 0.05  # A pass or a failure says far less than a timing does.
+_UNCHANGED = Q(speedup=1, low=1, high=1, p_valid=1)
 
 
 def learn(
@@ -44,7 +46,7 @@ def _observations(
         companions = [other for other in change.lessons if other != id]
         companions += ["params"] if change.params and change.code else []
         features = motif_features(change.situation, companions)
-        subjects.append((_motif_block(attempt.stage or "refine", id), features, features))
+        subjects.append((_motif_block(row.stage, id), features, features))
     if parent and change.params:
         old = {name: parent.params.get(name, value) for name, value in attempt.params.items()}
         companions = ["code"] if change.code or attempt.applied else []
@@ -104,14 +106,14 @@ class Values:
         candidates: Sequence[Params],
     ) -> list[Q]:
         [(gain, validity)] = self._posteriors(session, [_params_block(language, task)])
+        changes = [_changed(old, candidate) for candidate in candidates]
+        gains = [gain.predict(change_features(situation, old, old | new)) for new in changes]
+        if gains and not old:  # With no parent to beat, a speedup is over the average candidate.
+            average = fmean(forecast.mean for forecast in gains)
+            gains = [forecast._replace(mean=forecast.mean - average) for forecast in gains]
         return [
-            _q(
-                gain.predict(change_features(situation, old, old | candidate)),
-                validity.predict(value_features(situation, _changed(old, candidate))),
-            )
-            if _changed(old, candidate)
-            else Q(speedup=1, low=1, high=1, p_valid=1)
-            for candidate in candidates
+            _q(forecast, validity.predict(value_features(situation, new))) if new else _UNCHANGED
+            for forecast, new in zip(gains, changes, strict=True)
         ]
 
     def _posteriors(self, session: Session, names: list[str]) -> list[tuple[Posterior, Posterior]]:

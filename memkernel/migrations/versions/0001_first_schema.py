@@ -44,9 +44,23 @@ def upgrade() -> None:
     )
     op.create_index("ix_facts_subject", "facts", ["subject"])
     op.create_table(
+        "jobs",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("created", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("reporter", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("worker", sa.String(), nullable=True),
+        sa.Column("heartbeat", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("request", sa.JSON(), nullable=False),
+        sa.Column("progress", sa.JSON(), nullable=False),
+        sa.Column("result", sa.JSON(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name="pk_jobs"),
+    )
+    op.create_index("ix_jobs_status", "jobs", ["status"])
+    op.create_table(
         "kernels",
         sa.Column("id", sa.String(), nullable=False),
-        sa.Column("fingerprint", sa.String(), nullable=False),
         sa.Column("language", sa.String(), nullable=False),
         sa.Column("source", sa.String(), nullable=True),
         sa.Column("params", sa.JSON(), nullable=False),
@@ -70,6 +84,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name", name="pk_settings"),
     )
     op.create_table(
+        "sources",
+        sa.Column("location", sa.String(), nullable=False),
+        sa.Column("part", sa.String(), nullable=False),
+        sa.Column("cursor", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("location", "part", name="pk_sources"),
+    )
+    op.create_table(
         "suggestions",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("created", sa.DateTime(timezone=True), nullable=False),
@@ -78,6 +99,16 @@ def upgrade() -> None:
         sa.Column("shown", sa.JSON(), nullable=False),
         sa.Column("passed_over", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_suggestions"),
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("hash", sa.String(), nullable=False),
+        sa.Column("role", sa.String(), nullable=False),
+        sa.Column("created", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("revoked", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("name", name="pk_tokens"),
+        sa.UniqueConstraint("hash", name="uq_tokens_hash"),
     )
     op.create_table(
         "motifs",
@@ -141,6 +172,7 @@ def upgrade() -> None:
         sa.Column("parent", sa.String(), nullable=True),
         sa.Column("suggestion", sa.String(), nullable=True),
         sa.Column("language", sa.String(), nullable=False),
+        sa.Column("stage", sa.String(), nullable=False),
         sa.Column("device", sa.String(), nullable=False),
         sa.Column("reported_trust", sa.String(), nullable=False),
         sa.Column("report", sa.JSON(), nullable=False),
