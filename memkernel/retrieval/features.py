@@ -17,8 +17,8 @@ from memkernel.knowledge.tags import Situation
 from memkernel.records import Params
 from memkernel.retrieval.regression import FEATURE_UNIT, SLOTS, Features
 
-_BIAS = 2.2
-_COMPANION = 5.0  # Wider than a motif's own prior: a gain in company is weak evidence for it.
+_BIAS = 2.8
+_COMPANION = 6.0  # Wider than a motif's own prior: a gain in company is weak evidence for it.
 _COMPANION_SLOTS = range(1, 64)
 # Each kind of tag has slots of its own, so that a question can leave it unknown. Its scale is
 # shared among the tags of that kind.
@@ -32,8 +32,8 @@ _KINDS: dict[str, tuple[range, float]] = {
     "dtype": (range(400, 432), 0.3),
     "reduce": (range(432, 464), 0.9),
     "bound": (range(464, 496), 0.8),
-    "has": (range(496, 624), 0.8),
-    "uses": (range(624, 752), 0.7),
+    "has": (range(496, 624), 1.3),
+    "uses": (range(624, 752), 1.1),
 }
 _UNSHARED = ("has", "uses")  # One of these can decide a gain, however many others hold.
 _CROSSED_SLOTS = range(752, 816)

@@ -1,5 +1,6 @@
 """The Chroma index: a derived copy of the vectors, in a folder that one process owns."""
 
+import json
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from memkernel.knowledge.tables import digest
+from memkernel.knowledge.tables import Json, digest, new_id
 from memkernel.retrieval.embedding import Vectors
 
 Batch = tuple[list[int], Vectors]  # Seqs, and a vector for each.
@@ -21,8 +22,8 @@ class Index:
         self.folder = folder
         self.upto = 0
         self._lock = FileLock(folder.with_suffix(".lock"), thread_local=False)
-        self._mark = folder / "upto"
-        self._identity = ""
+        self._mark = folder / "mark.json"
+        self._state: Json = {}
         self._client: Any = None
         self._collections: dict[str, Any] = {}
 
@@ -39,20 +40,22 @@ class Index:
         from chromadb import PersistentClient
         from chromadb.config import Settings
 
-        owner, _, upto = (self._mark.read_text() if self._mark.is_file() else "").partition(" ")
-        self._identity = identity
+        mark = json.loads(self._mark.read_text()) if self._mark.is_file() else None
         # An index of another store or model, or of a store since restored, is of no use.
-        self.upto = int(upto) if owner == identity and int(upto) <= newest else 0
-        if not self.upto:
+        if not mark or mark["identity"] != identity or mark["upto"] > newest:
             shutil.rmtree(self.folder, ignore_errors=True)
-        self._client = PersistentClient(self.folder, Settings(anonymized_telemetry=False))
+            # A new path, because Chroma caches a client by its path even if it failed to start.
+            mark = {"identity": identity, "build": new_id("build"), "upto": 0}
+        self._state, self.upto = mark, mark["upto"]
+        settings = Settings(anonymized_telemetry=False)
+        self._client = PersistentClient(self.folder / mark["build"], settings)
 
     def add(self, batches: Mapping[str, Batch]) -> None:
         for partition, (seqs, vectors) in batches.items():
             self._collection(partition).upsert(ids=list(map(str, seqs)), embeddings=vectors)
         self.upto = max(max(seqs) for seqs, _ in batches.values())
         draft = self._mark.with_suffix(".new")
-        draft.write_text(f"{self._identity} {self.upto}")
+        draft.write_text(json.dumps(self._state | {"upto": self.upto}))
         draft.replace(self._mark)
 
     def nearest(self, partition: str, vector: Vectors, count: int) -> dict[int, float]:

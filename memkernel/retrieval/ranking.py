@@ -20,9 +20,9 @@ from memkernel.retrieval.wording import overlap
 _NEAREST, _PROVEN = 100, 50
 _WORDS = 0.4  # Similarity is the cosine, plus this much if a motif has all the question's words.
 # Scores are in log expected improvement. These say what a unit of similarity is worth.
-_RELEVANCE, _WORDED_RELEVANCE = 2.0, 25.0
-_MATCH = 0.05  # For each precondition that is known to hold.
-_REPEAT = 0.3  # For each motif of the same technique that is already shown.
+_RELEVANCE, _WORDED_RELEVANCE = 1.0, 25.0
+_MATCH = 0.03  # For each precondition that is known to hold.
+_REPEAT = 0.15  # For each motif of the same technique that is already shown.
 _PATIENCE = 20  # Being ignored this often for each use costs half of `_MOST_NEGLECT`.
 _MOST_NEGLECT = 0.7
 _UNRELATED = 0.2  # Below this similarity, a motif does not answer a text.

@@ -22,11 +22,11 @@ from memkernel.retrieval.features import (
 from memkernel.retrieval.regression import Forecast, Posterior
 
 _TRUST = {"verified": 1.0, "reported": 0.5, "claimed": 0.2}
-_NOISE = 0.17  # The prior deviation of a log speedup, given all its features.
+_NOISE = 0.13  # The prior deviation of a log speedup, given all its features.
 _NOISE_WEIGHT = 2.0
 _LOWEST, _HIGHEST = -1.5, 3.0  # Log speedups are clipped: how badly a change lost matters little.
 _USUALLY_VALID = 0.85
-_VALIDITY_WEIGHT = 0.05  # A pass or a failure says far less than a timing does.
+_VALIDITY_WEIGHT = 0.04  # A pass or a failure says far less than a timing does.
 _UNCHANGED = Q(speedup=1, low=1, high=1, p_valid=1)
 
 
@@ -58,15 +58,16 @@ def _observations(
         weight = _TRUST[attempt.trust] * _VALIDITY_WEIGHT
         yield Observation(f"valid {block}", validity_features, weight, valid)
         if attempt.speedup.parent:
-            gain = min(max(math.log(attempt.speedup.parent), _LOWEST), _HIGHEST)
-            yield Observation(f"gain {block}", features, _weight(row, attempt, gain), gain)
+            gain = max(math.log(attempt.speedup.parent), _LOWEST)
+            weight = _weight(row, attempt, gain)
+            yield Observation(f"gain {block}", features, weight, min(gain, _HIGHEST))
 
 
 def _weight(row: AttemptRow, attempt: Attempt, gain: float) -> float:
     comparison = attempt.measurement.against.get("parent") if attempt.measurement else None
     if comparison is None:
-        # With no interval behind it, a large claim pulls no harder than a modest one.
-        return min(_TRUST[row.reported_trust], _TRUST["reported"]) / max(abs(gain), 1)
+        # With no interval behind it, the wilder a claim, the less it is believed.
+        return min(_TRUST[row.reported_trust], _TRUST["reported"]) / max(gain**2, 1)
     deviation = (math.log(comparison.high) - math.log(comparison.low)) / (2 * 1.96)
     return _TRUST[row.reported_trust] / (1 + (deviation / _NOISE) ** 2)
 

@@ -1,0 +1,95 @@
+"""Reports as the harness and other clients would send them, and a memory to take them."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from memkernel import Memory
+from memkernel.records import Comparison, Lesson, Measurement, Report, Task
+
+CPU = "Intel(R) Xeon(R) Platinum 8481C CPU @ 2.70GHz"
+SOFTMAX = Task(
+    name="softmax",
+    ops=("softmax",),
+    shapes=((4096, 1024),),
+    dtype="float32",
+    structure="softmax-rows",
+    tags=("reduce:inner",),
+)
+PLAIN = """\
+void run(const float *x, float *y, long rows, long cols) {
+    for (long i = 0; i < rows; i++) {
+        float sum = 0.0f;
+        for (long j = 0; j < cols; j++) {
+            sum += expf(x[i * cols + j]);
+        }
+        for (long j = 0; j < cols; j++) {
+            y[i * cols + j] = expf(x[i * cols + j]) / sum;
+        }
+    }
+}
+"""
+THREADED = PLAIN.replace("    for (long i", "    #pragma omp parallel for\n    for (long i")
+# No technique's detector sees this edit.
+NARROWED = PLAIN.replace("long j", "unsigned j")
+
+
+def fresh_memory(home):
+    """Copied from one that has been migrated and has embedded its starter motifs, to save time."""
+    Path(home).mkdir(exist_ok=True)
+    Path(home, "memory.db").write_bytes(_first_use())
+    return Memory(home)
+
+
+@cache
+def _first_use():
+    with tempfile.TemporaryDirectory() as home:
+        with Memory(home) as memory:
+            memory.suggest("anything")
+        return Path(home, "memory.db").read_bytes()
+
+
+def lesson(title, **fields):
+    defaults = {"technique": "custom", "language": "c", "before": "a", "after": "b"}
+    return Lesson(title=title, **defaults | fields)
+
+
+def measurement(gain=None, noise=1.02):
+    against = {}
+    if gain:
+        low, high = gain / noise, gain * noise
+        outcome = "faster" if low > 1 else "slower" if high < 1 else "inconclusive"
+        against["parent"] = Comparison(
+            speedup=gain, low=low, high=high, outcome=outcome, baseline_ms=10
+        )
+    return Measurement(host="test", version="0", threads=2, against=against)
+
+
+def bare(**fields):
+    """A client's report, with no measurement behind it."""
+    defaults = {"task": SOFTMAX, "hardware": CPU, "language": "c", "verdict": "passed"}
+    return Report(**defaults | fields)
+
+
+def draft(**fields):
+    return bare(**{"source": PLAIN, "latency_ms": 10, "measurement": measurement()} | fields)
+
+
+def child(parent, gain, *applied, noise=1.02, **fields):
+    """A verified child that is `gain` times as fast as its parent, or incorrect if that is None."""
+    defaults = {
+        "task": parent.task,
+        "hardware": parent.hardware,
+        "language": parent.language,
+        "parent": parent.id,
+        "source": THREADED,
+        "applied": applied,
+        "verdict": "passed" if gain else "incorrect",
+        "latency_ms": gain and parent.latency_ms / gain,
+        "measurement": measurement(gain, noise),
+    }
+    return Report(**defaults | fields)
+
+
+def learned(memory):
+    return [motif for motif in memory.motifs() if motif.provenance.origin == "attempt"]

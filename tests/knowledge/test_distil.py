@@ -1,0 +1,102 @@
+import pytest
+
+from memkernel import Task
+from memkernel.records import Evidence
+from tests.knowledge.builders import NARROWED, PLAIN, bare, child, draft, learned, lesson
+
+
+@pytest.fixture
+def root(memory):
+    return memory.record(draft())
+
+
+def test_applied_motifs_get_the_credit(memory, root):
+    memory.record(child(root, 2, "c-threads", "c-hoist"))
+    memory.record(child(root, 0.5, "c-threads"))
+    memory.record(child(root, None, "c-threads"))
+    assert memory.evidence("c-threads") == Evidence(wins=1, losses=2, tasks=1)
+    assert memory.evidence("c-hoist") == Evidence(wins=1, tasks=1)
+    assert learned(memory) == []
+
+
+def test_noise_and_faults_of_the_machine_are_neither_wins_nor_losses(memory, root):
+    memory.record(child(root, 1.3, "c-threads", noise=1.5))
+    memory.record(child(root, 1.3, source=NARROWED, noise=1.5))
+    memory.record(child(root, None, "c-threads", verdict="harness_error"))
+    assert memory.evidence("c-threads") == Evidence()
+    assert learned(memory) == []
+
+
+def test_a_technique_seen_in_the_diff_credits_its_motif(memory, root):
+    memory.record(child(root, 2))
+    assert memory.evidence("c-threads").wins == 1
+    assert learned(memory) == []
+
+
+def test_a_diff_that_two_motifs_could_explain_credits_neither(memory, root):
+    memory.add_motif(lesson("Another way to thread", technique="threads"))
+    memory.record(child(root, 2))
+    [motif] = learned(memory)
+    assert (motif.technique, motif.excludes) == ("threads", ("uses:threads",))
+    assert memory.evidence("c-threads") == Evidence()
+
+
+def test_one_lesson_seen_again_is_one_motif(memory, root):
+    memory.record(child(root, 0.5, source=NARROWED))
+    assert learned(memory) == []
+    win = memory.record(child(root, 2, source=NARROWED))
+    other = memory.record(draft(task=Task(name="other"), source=PLAIN.replace("cols", "n")))
+    memory.record(child(other, 3, source=NARROWED.replace("cols", "n")))
+    [motif] = learned(memory)
+    assert "long j" in motif.before and "unsigned j" in motif.after
+    assert motif.provenance.attempt == win.id
+    assert memory.evidence(motif.id) == Evidence(wins=2, losses=1, tasks=2)
+
+
+def test_a_motif_lasts_as_long_as_an_attempt_supports_it(memory, root):
+    first, second = (memory.record(child(root, 2, source=NARROWED)) for _ in range(2))
+    memory.retract(first.id)
+    [motif] = learned(memory)
+    assert motif.provenance.attempt == second.id
+    memory.retract(second.id)
+    assert learned(memory) == [] and memory.motif(motif.id).retracted
+    memory.record(child(root, 2, source=NARROWED))
+    assert [again.id for again in learned(memory)] == [motif.id]
+
+
+def test_a_retracted_motif_is_not_learned_again(memory, root):
+    memory.record(child(root, 2, source=NARROWED))
+    memory.retract(learned(memory)[0].id)
+    memory.record(child(root, 2, source=NARROWED))
+    assert learned(memory) == []
+
+
+def test_a_comment_teaches_nothing(memory, root):
+    memory.record(child(root, 2, source="// faster\n" + PLAIN))
+    assert learned(memory) == []
+
+
+def test_a_change_of_params_is_a_tuning_motif(memory):
+    def tuned(tile):
+        return {"source": f"#define TILE {tile}\n{PLAIN}", "params": {"TILE": tile}}
+
+    root = memory.record(draft(**tuned(8)))
+    memory.record(child(root, 2, **tuned(32)))
+    memory.record(child(root, 2, **tuned(64)))
+    [motif] = learned(memory)
+    assert (motif.title, motif.before, motif.after) == ("Raise TILE", "TILE = 8", "TILE = 32")
+
+
+def test_bare_latencies_must_differ_by_more_than_noise(memory):
+    root = memory.record(bare(source=PLAIN, latency_ms=10))
+    memory.record(bare(parent=root.id, source=NARROWED, latency_ms=9.8))
+    assert learned(memory) == []
+    memory.record(bare(parent=root.id, source=NARROWED, latency_ms=8))
+    assert len(learned(memory)) == 1
+
+
+def test_a_repair_is_a_win_only_for_a_repair_motif(memory):
+    fix = memory.add_motif(lesson("Include math.h", stage="repair"))
+    broken = memory.record(bare(verdict="compile_error"))
+    memory.record(bare(parent=broken.id, applied=[fix.id, "c-threads"]))
+    assert (memory.evidence(fix.id).wins, memory.evidence("c-threads").wins) == (1, 0)

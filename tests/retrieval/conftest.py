@@ -1,0 +1,3 @@
+from tests.knowledge.conftest import memory
+
+__all__ = ["memory"]
