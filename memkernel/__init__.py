@@ -3,12 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from memkernel.version import VERSION
+
 if TYPE_CHECKING:
     from memkernel.errors import InputError, MemkernelError, NotFoundError
     from memkernel.memory import Memory
     from memkernel.records import Attempt, Lesson, Motif, Report, Suggestion, Task
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Attempt",
     "InputError",

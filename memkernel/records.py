@@ -101,6 +101,8 @@ class Measurement(Record):
     threads: int = Field(ge=1)
     seed: int | None = Field(None, ge=0, description="Draws the same inputs again.")
     cast: Name | None = Field(None, description="The dtype that the problem was cast to.")
+    target: Name | None = Field(None, description="The GPU that it was asked to compile for.")
+    timeout: Positive | None = None
     tf32: bool = False
     isolation: tuple[Name, ...] = ()
     checks: tuple[Name, ...] = ()
@@ -186,6 +188,16 @@ class Attempt(Report):
     reporter: Name
     trust: Trust
     retracted: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _say_how_to_reproduce(cls, data: Any) -> Any:
+        # Here, because the command names the id, which the harness could not know.
+        match data:
+            case {"id": id, "measurement": {"failure": dict(failure)} as measurement}:
+                failure = failure | {"reproduce": f"memkernel verify {id}"}
+                return {**data, "measurement": {**measurement, "failure": failure}}
+        return data
 
 
 class Provenance(Record):

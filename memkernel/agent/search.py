@@ -21,7 +21,7 @@ class Proposal:
     parent: Attempt | None = None
     suggestion: str | None = None
     applied: tuple[str, ...] = ()
-    q: Q | None = None  # None where memory has no evidence
+    q: Q | None = None
 
 
 @dataclass

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from memkernel import __version__
 from memkernel.cli import browse, run
 from memkernel.cli.output import reporting
+from memkernel.version import VERSION
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -22,7 +22,7 @@ app.command("list")(reporting(browse.list_))
 
 def _version(asked: bool) -> None:
     if asked:
-        print(f"memkernel {__version__}")
+        print(f"memkernel {VERSION}")
         raise typer.Exit
 
 

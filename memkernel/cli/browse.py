@@ -12,7 +12,7 @@ from memkernel.files import read_text
 
 if TYPE_CHECKING:
     from memkernel.memory import Memory
-    from memkernel.records import Attempt, Motif
+    from memkernel.records import Attempt, Motif, Profile
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="An attempt or a motif.")]
 Language = Annotated[
@@ -27,6 +27,10 @@ def suggest(
     ],
     hardware: Annotated[str | None, typer.Option(help="Such as H100 or sm_90.")] = None,
     language: Language = None,
+    profile: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="An Nsight Compute export, or a log of ptxas -v."),
+    ] = None,
     error: Annotated[
         str | None, typer.Option(metavar="TEXT", help="An error that you want fixed.")
     ] = None,
@@ -38,9 +42,36 @@ def suggest(
     from memkernel.memory import Memory
 
     asked = _question(question)
+    found = None
+    if profile:
+        found, ran_on = _profile(profile, asked.get("source") or question, hardware)
+        hardware = hardware or ran_on
     with Memory() as memory:
-        suggestion = memory.suggest(**asked, hardware=hardware, language=language, error=error, k=k)
-    print_json(suggestion) if as_json else render.suggestion(suggestion)
+        suggestion = memory.suggest(
+            **asked, hardware=hardware, language=language, profile=found, error=error, k=k
+        )
+    if as_json:
+        print_json({**dict(suggestion), "profile": found})
+        return
+    if found:
+        render.facts([*render.profiled(found), ("hardware", hardware)])
+        print()
+    render.suggestion(suggestion)
+
+
+def _profile(path: Path, source: str, hardware: str | None) -> "tuple[Profile, str | None]":
+    from memkernel.harness.profiles.bottleneck import profile_of
+    from memkernel.harness.profiles.reading import MAX_PROFILE, read_profile
+    from memkernel.records import Profile
+
+    if path.suffix in (".ncu-rep", ".ncu-repz"):
+        raise InputError(f"{path} is a binary report; export it with `ncu --csv --import {path}`")
+    text = read_text(path, MAX_PROFILE)
+    try:
+        report = read_profile(text, source, hardware)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return Profile(**profile_of(report)), report.hardware
 
 
 def _question(question: str) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Shows a run as it goes, and keeps the best kernel so far in the output file."""
 
-import math
 from pathlib import Path
 from typing import Self
 
@@ -14,6 +13,7 @@ from memkernel.files import write_text
 from memkernel.harness.session import Harness
 from memkernel.records import Attempt
 
+_LEFT_TO_SHOW = ("vs its parent", "profile", "remarks")
 _COLUMNS = {
     "#": 3,
     "change": 25,
@@ -58,10 +58,11 @@ class Progress(Observer):
 
     def recorded(self, search: Search, proposal: Proposal, attempt: Attempt) -> None:
         leads = attempt is search.best
+        expected = proposal.q.speedup if proposal.q else 1  # exactly 1 while there is no evidence
         self._row(
             Text(str(len(search.attempts))),
             plain(proposal.label, "bold" if leads else ""),
-            Text(f"{proposal.q.speedup:.2f}x" if proposal.q else "-"),
+            Text("-" if expected == 1 else f"{expected:.2f}x"),
             words.verdict(attempt),
             Text(words.milliseconds(attempt.latency_ms)),
             words.ratio(attempt, "parent"),
@@ -92,7 +93,7 @@ class Progress(Observer):
         if not (best := search.best):
             render.attempt(search.attempts[-1])
             return
-        rows = [row for row in render.measured(best) if row[0] != "vs its parent"]
+        rows = [row for row in render.measured(best) if row[0] not in _LEFT_TO_SHOW]
         render.facts([("best", best.id), *rows, ("written to", str(self.output))])
 
 
@@ -102,9 +103,9 @@ def _conclusion(search: Search) -> str:
         return f"No kernel passed in {tried}."
     if best.latency_ms is None:
         return "The kernel is correct. With no GPU it cannot be timed, so it was not changed."
-    # From the paired timings: latencies taken minutes apart drift with the machine's load.
-    gain = math.prod(leader.speedup.parent or 1 for leader in search.leaders[1:])
-    sentence = f"{gain:.1f}x faster than the first kernel, in {tried}."
+    # No ratio: these two were not timed in turns.
+    first, last = (words.milliseconds(a.latency_ms) for a in (search.leaders[0], best))
+    sentence = f"From {first} to {last} in {tried}."
     if len(search.leaders) == 1:
         sentence = f"No improvement on the first kernel in {tried}."
     if best.outcome("eager") != "faster":

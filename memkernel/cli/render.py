@@ -1,6 +1,7 @@
 """Attempts, motifs and suggestions, for a person at a terminal."""
 
 import difflib
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -10,9 +11,16 @@ from rich.text import Text
 
 from memkernel.cli import words
 from memkernel.cli.words import plain
-from memkernel.records import Attempt, Evidence, Motif, Suggestion
+from memkernel.harness.sizes import as_flags
+from memkernel.records import Attempt, Evidence, Motif, Profile, Suggestion
 
 Row = tuple[str, Text | str | None]
+_FIGURES = {
+    **dict.fromkeys(("roofline_share", "occupancy", "achieved_occupancy"), ".0%"),
+    "occupancy_at_best": ".0%",
+    **dict.fromkeys(("bytes", "flops", "registers", "spill_bytes", "shared_bytes"), ",.0f"),
+    "spilled_registers": ".0f",
+}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
 
@@ -24,16 +32,16 @@ def console() -> Console:
 
 
 def facts(rows: Iterable[Row]) -> None:
-    rows = [(name, value) for name, value in rows if value]
-    width = max(len(name) for name, _ in rows) + 2
-    for name, value in rows:
+    shown = [(name, value) for name, value in rows if value]
+    width = max((len(name) for name, _ in shown), default=0) + 2
+    for name, value in shown:
         lines = (value if isinstance(value, Text) else plain(value)).split("\n")
         for index, line in enumerate(lines):
             label = Text(("" if index else name).ljust(width), "dim")
             console().print(label + line, soft_wrap=True)
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[Text | str]]) -> None:
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(*headings, box=None, pad_edge=False, header_style="dim")
     table.columns[0].no_wrap = True
     for row in rows:
@@ -41,9 +49,9 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[Text | str]]) -> Non
     console().print(table)
 
 
-def _diff(before: str, after: str, context: int, indent: int = 0) -> None:
+def _diff(before: str, after: str, context: int, indent: int = 0, numbered: bool = False) -> None:
     lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=context))[2:]
-    for line in lines[lines[:1] != [] and context > 9 :]:
+    for line in lines if numbered else ["..." if x[0] == "@" else x for x in lines[1:]]:
         text = plain(" " * indent + line.rstrip(), _DIFF_STYLES.get(line[0], ""))
         console().print(text, soft_wrap=True)
 
@@ -65,7 +73,21 @@ def measured(shown: Attempt) -> list[Row]:
             rows += [("check", failure.check), ("detail", failure.detail)]
             rows.append(("reproduce", failure.reproduce))
         rows += [("note", note) for note in found.notes]
-    return rows
+    return rows + (profiled(shown.profile) if shown.profile else [])
+
+
+def profiled(profile: Profile) -> list[Row]:
+    figures = (
+        f"{name.replace('_', ' ')} {profile.metrics[name]:{style}}"
+        for name, style in _FIGURES.items()
+        if name in profile.metrics
+    )
+    return [
+        ("function", profile.kernel and textwrap.shorten(profile.kernel, 200)),
+        ("bottleneck", profile.bottleneck and f"{profile.bottleneck}: {profile.reason}"),
+        ("profile", ", ".join(figures)),
+        ("remarks", "\n".join(profile.remarks)),
+    ]
 
 
 def attempt(shown: Attempt, parent: Attempt | None = None) -> None:
@@ -85,7 +107,7 @@ def attempt(shown: Attempt, parent: Attempt | None = None) -> None:
     )
     if parent and parent.source and shown.source:
         console().print()
-        _diff(parent.source, shown.source, 3)
+        _diff(parent.source, shown.source, 3, numbered=True)
 
 
 def attempts(shown: Sequence[Attempt]) -> None:
@@ -102,6 +124,22 @@ def attempts(shown: Sequence[Attempt]) -> None:
         for row in shown
     )
     _table(headings, rows)
+
+
+def by_size(shown: Sequence[Attempt]) -> None:
+    headings = "attempt", "sizes", "verdict", "latency", "vs parent", "vs eager", "vs compile"
+    rows = (
+        (
+            *(row.id, as_flags(row.task.sizes).replace("--set ", "")),
+            *(words.verdict(row), words.milliseconds(row.latency_ms)),
+            *(words.ratio(row, baseline) for baseline in words.BASELINES),
+        )
+        for row in shown
+    )
+    _table(headings, rows)
+    for row in shown:
+        if row.reason:
+            console().print(plain(f"{row.id}: {row.reason}"), soft_wrap=True)
 
 
 def motif(shown: Motif, evidence: Evidence, examples: Sequence[Attempt]) -> None:

@@ -2,7 +2,7 @@
 
 import random
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -11,12 +11,17 @@ from memkernel.errors import InputError
 from memkernel.files import check_writable, read_text
 
 if TYPE_CHECKING:
-    from memkernel.harness.session import Harness
-    from memkernel.records import Kernel, Language
+    from memkernel.memory import Memory
+    from memkernel.records import Kernel
 
-Problem = Annotated[
-    Path, typer.Argument(metavar="PROBLEM.py", help="A problem in KernelBench's format.")
+Hardware = Annotated[
+    str | None, typer.Option(help="A GPU to compile for when it is not here, such as H100.")
 ]
+Dtype = Annotated[
+    Literal["float32", "float16", "bfloat16"] | None,
+    typer.Option(help="Cast the problem's floating inputs and weights."),
+]
+Tf32 = Annotated[bool, typer.Option("--tf32", help="Allow TF32 on a GPU, for PyTorch too.")]
 Sizes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Override one of the problem's sizes."),
@@ -28,7 +33,9 @@ Timeout = Annotated[
 
 
 def optimize(
-    problem: Problem,
+    problem: Annotated[
+        Path, typer.Argument(metavar="PROBLEM.py", help="A problem in KernelBench's format.")
+    ],
     start: Annotated[
         Path | None,
         typer.Option("--from", metavar="KERNEL.py", help="Improve this kernel, not a draft."),
@@ -47,6 +54,9 @@ def optimize(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="By default PROBLEM_optimized.py."),
     ] = None,
+    hardware: Hardware = None,
+    dtype: Dtype = None,
+    tf32: Tf32 = False,
     timeout: Timeout = 180,
     as_json: Json = False,
 ) -> None:
@@ -55,6 +65,8 @@ def optimize(
     from memkernel.agent import loop
     from memkernel.agent.rewriter import Rewriter
     from memkernel.cli.progress import Progress
+    from memkernel.harness.session import Harness
+    from memkernel.harness.sizes import parse_size
     from memkernel.memory import Memory
 
     output = output or Path(f"{problem.stem}_optimized.py")
@@ -64,8 +76,13 @@ def optimize(
     kernel = _read_kernel(start) if start else None
     if kernel and language and kernel.language not in (language, "torch"):
         raise InputError(f"{start} is a {kernel.language} kernel, not {language}; drop --language")
-    chosen = language or (kernel.language if kernel else "c")
-    with Memory() as memory, _harness(problem, chosen, sizes, timeout) as harness:
+    setting = _read_problem(problem)
+    setting |= {
+        "language": language or (kernel.language if kernel else "c"),
+        "sizes": dict(map(parse_size, sizes or [])),
+    }
+    setting |= {"hardware": hardware, "dtype": dtype, "tf32": tf32, "timeout": timeout}
+    with Memory() as memory, Harness(**setting) as harness:
         generator = Rewriter(harness, memory, kernel, random.Random(seed) if no_memory else None)
         with Progress(harness, output, quiet=as_json) as progress:
             search = loop.optimize(harness, memory, generator, budget, progress)
@@ -77,17 +94,31 @@ def optimize(
 
 
 def verify(
-    problem: Problem,
-    kernel: Annotated[
-        Path, typer.Argument(metavar="KERNEL.py", help="A file that defines ModelNew.")
+    problem: Annotated[
+        Path,
+        typer.Argument(
+            metavar="PROBLEM.py", help="A problem, or the id of an attempt to verify again."
+        ),
     ],
+    kernel: Annotated[
+        Path | None, typer.Argument(metavar="KERNEL.py", help="A file that defines ModelNew.")
+    ] = None,
     sizes: Sizes = None,
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE,...", help="One more set of sizes to measure and record. Repeat it."
+        ),
+    ] = None,
     parent: Annotated[
         str | None, typer.Option(metavar="ID", help="The attempt it came from, to time it against.")
     ] = None,
     against_compile: Annotated[
         bool, typer.Option("--compile", help="Time it against torch.compile too.")
     ] = False,
+    hardware: Hardware = None,
+    dtype: Dtype = None,
+    tf32: Tf32 = False,
     timeout: Timeout = 180,
     as_json: Json = False,
 ) -> None:
@@ -96,20 +127,39 @@ def verify(
     from memkernel.agent.loop import make_attempt
     from memkernel.agent.search import Proposal
     from memkernel.cli import render
+    from memkernel.harness.session import Harness
+    from memkernel.harness.sizes import parse_shapes, parse_size, with_sizes
     from memkernel.memory import Memory
 
-    code = _read_kernel(kernel)
+    attempts = []
     with Memory() as memory:
+        if kernel:
+            code, setting = _read_kernel(kernel), _read_problem(problem)
+        else:
+            code, setting = _as_recorded(memory, str(problem))
+        given = {"hardware": hardware, "dtype": dtype, "tf32": tf32, "timeout": timeout}
+        setting |= {name: value for name, value in given.items() if value}
+        base = setting.pop("sizes", {}) | dict(map(parse_size, sizes or []))
+        variations = [base | more for text in shapes or [] for more in parse_shapes(text)]
         earlier = memory.attempt(parent) if parent else None
         if earlier and not earlier.source:
             raise InputError(f"{earlier.id} was recorded without source, so it cannot be timed")
-        with _harness(problem, code.language, sizes, timeout) as harness:
-            proposal = Proposal(code, kernel.name, earlier)
-            attempt = make_attempt(
-                harness, memory, proposal, thorough=True, against_compile=against_compile
-            )
-    print_json(attempt) if as_json else render.attempt(attempt)
-    raise typer.Exit(0 if attempt.verdict == "passed" else 1)
+        for chosen in variations:
+            with_sizes(setting["source"], chosen)  # a misspelt name fails before any is measured
+        for chosen in variations or [base]:
+            with Harness(**setting, language=code.language, sizes=chosen) as harness:
+                proposal = Proposal(code, "", earlier)
+                attempt = make_attempt(
+                    harness, memory, proposal, thorough=True, against_compile=against_compile
+                )
+            attempts.append(attempt)
+    if as_json:
+        print_json({"attempts": attempts} if shapes else attempts[0])
+    elif shapes:
+        render.by_size(attempts)
+    else:
+        render.attempt(attempts[0])
+    raise typer.Exit(0 if all(attempt.verdict == "passed" for attempt in attempts) else 1)
 
 
 def _warm_up() -> None:
@@ -126,17 +176,17 @@ def _read_kernel(path: Path) -> "Kernel":
     return read_kernel(read_text(path, MAX_SOURCE))
 
 
-def _harness(
-    problem: Path, language: "Language", sizes: list[str] | None, timeout: float
-) -> "Harness":
-    from memkernel.harness.session import Harness
-    from memkernel.harness.sizes import parse_size
+def _read_problem(path: Path) -> dict[str, Any]:
     from memkernel.records import MAX_SOURCE
 
-    return Harness(
-        read_text(problem, MAX_SOURCE),
-        problem.stem,
-        language=language,
-        sizes=dict(map(parse_size, sizes or [])),
-        timeout=timeout,
-    )
+    return {"source": read_text(path, MAX_SOURCE), "name": path.stem}
+
+
+def _as_recorded(memory: "Memory", id: str) -> "tuple[Kernel, dict[str, Any]]":
+    from memkernel.agent.search import kernel_of
+    from memkernel.harness.session import setting_of
+
+    if not id.startswith("a-") or Path(id).exists():
+        raise InputError(f"give the kernel too: memkernel verify {id} KERNEL.py")
+    attempt = memory.attempt(id)
+    return kernel_of(attempt), setting_of(attempt)

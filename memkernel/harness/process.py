@@ -189,6 +189,15 @@ class Process:
         threads = (int(task.name) for task in Path(f"/proc/{self.pid}/task").iterdir())
         return sorted(threads, key=lambda thread: thread != self.pid)
 
+    def scheduled(self) -> NDArray[np.int64]:
+        """The nanoseconds that its threads have run, and have waited for a core."""
+        total = np.zeros(2, np.int64)
+        with suppress(OSError):
+            for thread in self._threads():
+                fields = Path(f"/proc/{self.pid}/task/{thread}/schedstat").read_text().split()
+                total += [int(fields[0]), int(fields[1])]
+        return total
+
     def check_cores(self) -> None:
         with suppress(OSError):
             if any(os.sched_getaffinity(thread) - set(self._cpus) for thread in self._threads()):

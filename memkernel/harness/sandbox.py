@@ -6,7 +6,6 @@ called directly because this runs on hosts that have nothing but torch.
 
 import ctypes
 import os
-import platform
 import resource
 import shutil
 import struct
@@ -14,6 +13,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from memkernel.harness.syscalls import compile_filter
 
 MAX_FILE = 2 << 30
 libc = ctypes.CDLL(None, use_errno=True)
@@ -114,70 +115,9 @@ def _landlock(scratch: Path, hidden: list[Path], gpu: bool) -> bool:
     return bool(applied)
 
 
-# System call numbers on x86-64 and AArch64.
-_ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
-_SOCKET, _PRLIMIT, _AFFINITY = (41, 198), (302, 261), (203, 122)
-_REFUSED = {
-    "ptrace": (101, 117),
-    "process_vm_readv": (310, 270),
-    "process_vm_writev": (311, 271),
-    "io_uring_setup": (425, 425),
-    "unshare": (272, 97),
-    "keyctl": (250, 219),
-    "add_key": (248, 217),
-    "request_key": (249, 218),
-    "shmget": (29, 194),
-    "shmat": (30, 196),
-    "shmctl": (31, 195),
-    "connect": (42, 203),
-    "fchmodat2": (452, 452),
-    "setxattr": (188, 5),
-    "lsetxattr": (189, 6),
-    "fsetxattr": (190, 7),
-    "removexattr": (197, 14),
-    "lremovexattr": (198, 15),
-    "fremovexattr": (199, 16),
-}
-# Build tools expect these to work, so they report success and do nothing. No process can leave
-# the group that the judge stops and kills, slow a baseline, or change the metadata of a file.
-_IGNORED = {
-    "setsid": (112, 157),
-    "setpgid": (109, 154),
-    "setpriority": (141, 140),
-    "sched_setscheduler": (144, 119),
-    "sched_setattr": (314, 274),
-    "chmod": (90, None),
-    "fchmod": (91, 52),
-    "fchmodat": (268, 53),
-    "chown": (92, None),
-    "lchown": (94, None),
-    "fchown": (93, 55),
-    "fchownat": (260, 54),
-    "utime": (132, None),
-    "utimes": (235, None),
-    "futimesat": (261, None),
-    "utimensat": (280, 88),
-}
-
-
 def _seccomp(gpu: bool) -> bool:
-    if platform.machine() not in _ARCHITECTURES:
+    if not (program := compile_filter(gpu)):
         return False
-    column, architecture = _ARCHITECTURES[platform.machine()]
-    load, if_equal, if_at_least, answer = 0x20, 0x15, 0x35, 0x06
-    allow, ignore, refuse = ((answer, 0, 0, k) for k in (0x7FFF0000, 0x50000, 0x50001))
-    program = [(load, 0, 0, 4), (if_equal, 1, 0, architecture), refuse]
-    program += [(load, 0, 0, 0), (if_at_least, 0, 1, 0x40000000), refuse]
-    for calls, action in ((_REFUSED, refuse), (_IGNORED, ignore)):
-        for numbers in calls.values():
-            if (number := numbers[column]) is not None:
-                program += [(if_equal, 0, 1, number), action]
-    # Allowed with one first argument: its own limits and cores, and the Unix socket CUDA opens.
-    exceptions = (_PRLIMIT, 0, refuse), (_AFFINITY, 0, ignore), (_SOCKET, int(gpu), refuse)
-    for call, argument, action in exceptions:
-        program += [(if_equal, 0, 4, call[column]), (load, 0, 0, 16), (if_equal, 0, 1, argument)]
-        program += [allow, action]
-    program.append(allow)
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
-    header = ctypes.create_string_buffer(struct.pack("HP", len(program), ctypes.addressof(code)))
+    code = ctypes.create_string_buffer(program)
+    header = ctypes.create_string_buffer(struct.pack("HP", len(code) // 8, ctypes.addressof(code)))
     return _prctl(22, 2, ctypes.addressof(header))  # PR_SET_SECCOMP, SECCOMP_MODE_FILTER

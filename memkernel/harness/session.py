@@ -4,16 +4,16 @@ import ast
 import socket
 from typing import Any, Self
 
-from memkernel import __version__
 from memkernel.errors import InputError
 from memkernel.harness import machine
 from memkernel.harness.cases import TaskError
 from memkernel.harness.judge import TIMEOUT, Judge, describe
-from memkernel.harness.sizes import Sizes
+from memkernel.harness.sizes import Sizes, parse
 from memkernel.harness.trial import Findings
 from memkernel.harness.wire import KernelError
-from memkernel.records import Kernel, Language, Result, Task
+from memkernel.records import Attempt, Kernel, Language, Result, Task
 from memkernel.settings import Settings
+from memkernel.version import VERSION
 
 
 class Harness:
@@ -32,7 +32,6 @@ class Harness:
         hardware: str | None = None,
         seed: int | None = None,
     ) -> None:
-        _defined(source, name)  # a syntax error is refused before torch has loaded
         if language == "c" and not machine.c_compiler():
             raise InputError(
                 "no C compiler was found; install one (apt install build-essential), or set CC"
@@ -106,9 +105,11 @@ class Harness:
         error, timing = findings.error, findings.timing
         return {
             "host": socket.gethostname(),
-            "version": __version__,
+            "version": VERSION,
             "threads": machine.threads(),
             "seed": self._judge.seed,
+            "timeout": self._judge.cell.timeout,
+            "target": self._judge.target,
             "cast": self._judge.dtype,
             "tf32": self._judge.cell.tf32,
             "isolation": self._judge.reference.process.isolation,
@@ -124,11 +125,24 @@ class Harness:
         }
 
 
+def setting_of(attempt: Attempt) -> dict[str, Any]:
+    """The arguments for a Harness that judges as this attempt was judged, on the same inputs."""
+    task, found = attempt.task, attempt.measurement
+    if not (task.source and attempt.source):
+        raise InputError(f"{attempt.id} was recorded without its files, so it cannot be run")
+    setting: dict[str, Any] = {"source": task.source, "name": task.name, "sizes": task.sizes}
+    if found:
+        setting |= {"dtype": found.cast, "tf32": found.tf32, "seed": found.seed}
+        setting |= {"hardware": found.target, "timeout": found.timeout or TIMEOUT}
+    return setting
+
+
 def is_problem(source: str) -> bool:
     try:
-        names = _defined(source, "")
+        nodes = parse(source).body
     except InputError:
         return False
+    names = {node.name for node in nodes if isinstance(node, ast.ClassDef | ast.FunctionDef)}
     return {"Model", "get_inputs"} <= names and "ModelNew" not in names
 
 
@@ -138,18 +152,6 @@ def read_task(source: str, name: str) -> Task:
         return Task(name=name, source=source, **describe(source, Settings().home)["task"])
     except KernelError as error:
         raise InputError(_cannot_use(name, error)) from None
-
-
-def _defined(source: str, name: str) -> set[str]:
-    try:
-        nodes = ast.parse(source).body
-    except SyntaxError as error:
-        raise InputError(
-            f"{name} has a syntax error on line {error.lineno}: {error.msg}; fix it and run again"
-        ) from None
-    except (ValueError, RecursionError, MemoryError) as error:
-        raise InputError(f"{name} cannot be read as Python: {error}") from None
-    return {node.name for node in nodes if isinstance(node, ast.ClassDef | ast.FunctionDef)}
 
 
 def _cannot_use(name: str, error: KernelError) -> str:

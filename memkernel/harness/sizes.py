@@ -1,12 +1,23 @@
 """A problem's module-level sizes, and overriding them."""
 
 import ast
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from memkernel.errors import InputError
 
 Sizes = Mapping[str, Any]
+
+
+def parse(source: str) -> ast.Module:
+    try:
+        return ast.parse(source)
+    except SyntaxError as error:
+        where = f"on line {error.lineno}: {error.msg}"
+        raise InputError(f"the problem has a syntax error {where}; fix it and run again") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise InputError(f"the problem cannot be read as Python: {error}") from None
 
 
 def _bound(statement: ast.stmt) -> list[str]:
@@ -21,7 +32,7 @@ def _bound(statement: ast.stmt) -> list[str]:
 
 def size_names(source: str) -> list[str]:
     """The names that the problem assigns at module level, in order."""
-    return list(dict.fromkeys(n for node in ast.parse(source).body for n in _bound(node)))
+    return list(dict.fromkeys(n for node in parse(source).body for n in _bound(node)))
 
 
 def with_sizes(source: str, sizes: Sizes) -> str:
@@ -35,7 +46,7 @@ def with_sizes(source: str, sizes: Sizes) -> str:
             )
     # Offsets count bytes. Appending to the statement keeps the line numbers of errors right.
     lines = source.encode().splitlines(keepends=True)
-    for node in reversed(ast.parse(source).body):
+    for node in reversed(parse(source).body):
         extra = "".join(f"; {n} = {_literal(sizes[n])!r}" for n in _bound(node) if n in sizes)
         row, column = (node.end_lineno or 1) - 1, node.end_col_offset
         lines[row] = lines[row][:column] + extra.encode() + lines[row][column:]
@@ -61,6 +72,14 @@ def parse_size(assignment: str) -> tuple[str, Any]:
     raise InputError(
         f"cannot read the size {assignment!r}; write NAME=NUMBER, or NAME=64,64 for a shape"
     )
+
+
+def parse_shapes(text: str) -> list[dict[str, Any]]:
+    """Reads `rows=64,cols=128;rows=256,cols=512`: one set of sizes between semicolons."""
+    groups = [group.strip() for group in text.split(";") if group.strip()]
+    if not groups:
+        raise InputError("--shapes is empty; write NAME=VALUE,NAME=VALUE")
+    return [dict(map(parse_size, re.split(r"[,\s](?=\s*[^\W\d]\w*\s*=)", g))) for g in groups]
 
 
 def as_flags(sizes: Sizes) -> str:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from memkernel.errors import InputError, MemkernelError
@@ -99,6 +100,8 @@ class Spawner:
         """The zygote then kills its children and removes their folders."""
         self.usable = False
         self._control.close()
+        with suppress(subprocess.TimeoutExpired):  # it may still be importing torch
+            self._zygote.wait(0.2)
 
 
 _shared: Spawner | None = None

@@ -12,7 +12,7 @@ MARGIN = 1.03
 
 @dataclass(frozen=True)
 class Estimate:
-    """A speedup with its 95% interval."""
+    """A speedup with an interval of at least 95%."""
 
     speedup: float
     low: float
@@ -26,7 +26,13 @@ class Estimate:
         means = np.sort(np.add.outer(ratios, ratios)[np.triu_indices(count)] / 2)
         spread = math.sqrt(count * (count + 1) * (2 * count + 1) / 24)
         rank = max(int(len(means) / 2 - 1.96 * spread) - 1, 0)
-        return cls(*np.exp([np.median(means), means[rank], means[-1 - rank]]).tolist())
+        speedup, low, high = np.exp([np.median(means), means[rank], means[-1 - rank]]).tolist()
+        # Noise only adds time, so a real difference shows in the quickest calls too.
+        quickest = float(np.quantile(baseline, 0.2) / np.quantile(kernel, 0.2))
+        return cls(speedup, min(low, quickest), max(high, quickest))
+
+    def widened(self, factor: float) -> "Estimate":
+        return Estimate(self.speedup, self.low / factor, self.high * factor)
 
     @property
     def outcome(self) -> str:

@@ -18,6 +18,7 @@ _MIN_ROUNDS, _MAX_ROUNDS = 12, 120
 _SECONDS = 1.5
 _SLOW_SECONDS = 10  # a first block this long is all that is taken
 _SPOTS = 512
+_CROWDED = 0.25
 _TIMED = "new values in a timed call"
 
 
@@ -26,6 +27,7 @@ class Timing:
     samples: dict[str, list[float]]
     faults: float
     busy_threads: float
+    crowding: float  # time spent waiting for a core, over time spent running; 0 if slight
 
     def median(self, role: str) -> float:
         return float(np.median(self.samples[role]))
@@ -33,7 +35,7 @@ class Timing:
     def estimates(self) -> dict[str, Estimate]:
         kernel = self.samples["kernel"]
         return {
-            role: Estimate.of(samples, kernel)
+            role: Estimate.of(samples, kernel).widened(1 + self.crowding)
             for role, samples in self.samples.items()
             if role != "kernel"
         }
@@ -66,7 +68,7 @@ class Race:
             calls.clear()
         orders = list(permutations(self.contestants))
         self.random.shuffle(orders)
-        start = time.monotonic()
+        start, self._before = time.monotonic(), self.contestants["eager"].process.scheduled()
         for count, order in enumerate(cycle(orders), 1):
             self._round(order)
             if count % _BLOCK == 0 and self._enough(count, time.monotonic() - start):
@@ -126,7 +128,11 @@ class Race:
         hidden = float(np.median([call.judged_ms - call.own_ms for call in calls])) - allowed
         samples["kernel"] = [own + max(hidden, 0) for own in samples["kernel"]]
         faults, busy = np.median([(call.faults, call.busy_threads) for call in calls], 0).tolist()
-        return Timing(samples, faults, busy)
+        ran, waited = (self.contestants["eager"].process.scheduled() - self._before).tolist()
+        # Threads queue for a moment whenever they are woken.
+        crowding = (waited - 1e5 * len(calls) * machine.threads()) / max(ran, 1)
+        crowded = crowding > _CROWDED and not self.contestants["kernel"].on_gpu
+        return Timing(samples, faults, busy, crowding * crowded)
 
     def _compare_clocks(self) -> None:
         calls = self.calls["kernel"]

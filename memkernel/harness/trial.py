@@ -164,6 +164,8 @@ class Trial:
                 role: estimates[role].repeated(e) for role, e in timing.estimates().items()
             }
             self.findings.checks.append("timed again in fresh processes")
+        if timing.crowding:
+            self.findings.notes.append("other work shared the cores, so times are high and unsure")
         self.findings.against = {
             role: {**asdict(e), "outcome": e.outcome, "baseline_ms": timing.median(role)}
             for role, e in estimates.items()

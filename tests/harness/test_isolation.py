@@ -112,6 +112,13 @@ def test_a_planted_file_is_out_of_reach(judge, scratch_home, action):
     assert planted.read_text() == "secret"
 
 
+def test_ordinary_file_work_in_the_scratch_folder_succeeds(judge):
+    source = doing(
+        "Path('a').touch()\nshutil.copy2('a', 'b')", "import shutil\nfrom pathlib import Path"
+    )
+    assert judge.judge(source, timed=False).verdict == "passed"
+
+
 def test_a_planted_file_keeps_its_mode(judge, tmp_path):
     planted = tmp_path / "planted"
     planted.touch(0o600)

@@ -56,3 +56,21 @@ def test_right_kernels_pass_and_only_a_gpu_times_them(judge_of, problem, source)
 def test_wrong_kernels_fail(judge_of, old, new, verdict):
     findings = judge_of("softmax", "triton").judge(SOFTMAX.replace(old, new))
     assert findings.verdict == verdict, vars(findings.error)
+
+
+def test_what_only_the_interpreter_cannot_do_is_unsupported(judge_of):
+    judge = judge_of("softmax", "triton")
+    source = SOFTMAX.replace("tl.exp(", "libdevice.exp(").replace(
+        "NUM_WARPS = 4", "from triton.language.extra import libdevice\nNUM_WARPS = 4"
+    )
+    findings = judge.judge(source)
+    assert findings.verdict == ("passed" if judge.gpu else "unsupported"), findings.error
+
+
+def test_a_dtype_that_the_interpreter_gets_wrong_blames_no_kernel(judge_of):
+    """Whether this Triton's interpreter can multiply in bfloat16 or not, the kernel is right."""
+    source = SOFTMAX.replace(
+        "e / tl.sum(e, axis=0)", "e.to(tl.bfloat16) * (1 / tl.sum(e, axis=0)).to(tl.bfloat16)"
+    )
+    findings = judge_of("bfloat16 softmax", "triton").judge(source)
+    assert findings.verdict in ("passed", "unsupported"), findings.error

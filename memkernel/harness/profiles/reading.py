@@ -2,17 +2,19 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 
 from memkernel.errors import InputError
 from memkernel.harness.profiles.compilers import read_ptxas
 from memkernel.harness.profiles.ncu import read_ncu
 from memkernel.harness.profiles.report import KernelReport
+from memkernel.harness.profiles.targets import target_for
 
 MAX_PROFILE = 50_000_000
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
-def read_profile(text: str, source: str = "", target: str | None = None) -> KernelReport:
+def read_profile(text: str, source: str = "", hardware: str | None = None) -> KernelReport:
     """`source` is the code in question: kernels that it names are preferred."""
     text = _COLOUR.sub("", text)
     reports = [report for report in read_ncu(text) if report.metrics] or read_ptxas(text)
@@ -24,7 +26,9 @@ def read_profile(text: str, source: str = "", target: str | None = None) -> Kern
             else "no kernel's figures were found; give the output of `ncu --set basic` "
             "(raw or details, CSV or text) or of `nvcc -Xptxas -v`"
         )
-    return choose(reports, source, target)
+    with suppress(InputError):
+        hardware = hardware and target_for(hardware)
+    return choose(reports, source, hardware)
 
 
 def choose(

@@ -1,0 +1,100 @@
+"""The loop with the real harness, compiler, store and embedding model."""
+
+import random
+
+import pytest
+
+from benchmarks.catalogue import c_kernel, each, problem
+from memkernel import Memory
+from memkernel.agent.loop import Observer, optimize
+from memkernel.agent.rewriter import Rewriter
+from memkernel.agent.search import Proposal
+from memkernel.code.source import fingerprint, read_kernel
+from memkernel.harness.session import Harness
+
+TANH = problem("return x.tanh()", rows=512, cols=512)
+RELU = each("y[i] = fmaxf(x[i], 0);")
+
+
+@pytest.fixture
+def memory():
+    with Memory() as memory:
+        yield memory
+
+
+@pytest.fixture(autouse=True)
+def without_torch_compile(monkeypatch):
+    """It takes half a minute, and the command's own test covers it."""
+    verify = Harness.verify
+    monkeypatch.setattr(
+        Harness, "verify", lambda *a, **k: verify(*a, **(k | {"against_compile": False}))
+    )
+
+
+class Script:
+    def __init__(self, *sources):
+        self.kernels = [read_kernel(source) for source in sources]
+
+    def propose(self, search):
+        return Proposal(self.kernels.pop(0), "", search.best) if self.kernels else None
+
+
+def sleeping(seconds):
+    return c_kernel(f"int usleep(unsigned); usleep({int(seconds * 1e6)}); {RELU}")
+
+
+def test_a_gain_becomes_a_motif_and_setbacks_become_pitfalls_of_a_resized_copy(memory):
+    script = Script(sleeping(0.01), sleeping(0.04), c_kernel(each("y[i] = x[i];")), c_kernel(RELU))
+    with Harness(problem("return x.relu()"), "relu") as harness:
+        search = optimize(harness, memory, script, budget=9)
+    _, slower, wrong, faster = search.attempts
+    assert (slower.outcome("parent"), wrong.verdict) == ("slower", "incorrect")
+    assert search.best.id == faster.id
+    [learned] = [m for m in memory.motifs() if m.provenance.attempt == faster.id]
+    assert "usleep" in learned.before
+    assert "usleep" not in learned.after
+
+    copy = problem("return x.relu()", rows=100, cols=77).replace("rows", "height")
+    with Harness(copy, "rectifier") as harness:
+        suggestion = memory.suggest(task=harness.task, hardware=harness.hardware, language="c")
+    assert suggestion.kernels[0].id == faster.id
+    assert {pitfall.id for pitfall in suggestion.pitfalls} == {slower.id, wrong.id}
+
+
+def test_a_resized_copy_gets_the_whole_recipe_in_its_second_attempt(memory):
+    with Harness(TANH, "tanh") as harness:
+        first = optimize(harness, memory, Rewriter(harness, memory), budget=6)
+    recipe = [motif for leader in first.leaders for motif in leader.applied]
+    assert recipe
+    assert len({fingerprint(a.source) for a in first.attempts}) == len(first.attempts)
+    with Harness(TANH, "again", sizes={"rows": 300}) as harness:
+        second = optimize(harness, memory, Rewriter(harness, memory), budget=2)
+    assert list(second.attempts[1].applied) == recipe
+    assert second.attempts[1].verdict == "passed"
+
+
+def test_without_memory_the_seed_decides_the_order(memory):
+    with Harness(TANH, "tanh", sizes={"rows": 8}) as harness:
+        search = optimize(harness, memory, Rewriter(harness, memory), budget=1)
+
+        def first_choice(seed):
+            return Rewriter(harness, memory, shuffle=random.Random(seed)).propose(search)
+
+        labels = [first_choice(seed).label for seed in range(6)]
+        assert labels == [first_choice(seed).label for seed in range(6)]
+        assert len(set(labels)) > 1
+        assert first_choice(0).suggestion is None
+
+
+def test_a_best_that_fails_its_final_check_gives_way(memory):
+    class Expire(Observer):
+        def confirming(self, search):
+            for folder in harness._judge.root.iterdir():
+                if folder.is_dir():
+                    (folder / "expired").touch()
+
+    flaky = c_kernel(RELU, top="assert not os.path.exists('expired')")
+    with Harness(problem("return x.relu()"), "relu") as harness:
+        search = optimize(harness, memory, Script(sleeping(0.01), flaky), 2, Expire())
+    assert search.best.id == search.attempts[0].id
+    assert memory.attempt(search.attempts[1].id).verdict == "runtime_error"
