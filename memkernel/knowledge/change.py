@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 from sqlmodel import Session, col
 
@@ -78,16 +79,15 @@ def _explain(
         return credited, {}
     old, new = excerpt(parent.source or "", child.source or "", child.language)
     techniques = [TECHNIQUES[name] for name in novel]
-    lesson = Lesson(
+    lesson = _lesson(
+        child,
         technique=novel[0] if novel else "restructuring",
-        title=(", ".join(t.title for t in techniques) or _edit_title(old, new))[:256],
-        language=child.language,
-        symptom=" ".join([*(t.description for t in techniques), f"Found on {child.task.name}."]),
+        title=", ".join(t.title for t in techniques) or _edit_title(old, new),
+        symptom=" ".join(t.description for t in techniques),
         requires=tuple(sorted(tag for tag in before - after if tag.startswith("has:"))),
         excludes=tuple(f"uses:{name}" for name in novel),
         before=old,
         after=new,
-        provenance=_provenance(child),
     )
     return credited, {_learned_id(child, novel or _essence(old, new)): lesson}
 
@@ -110,17 +110,26 @@ def _tuning(parent: Attempt, child: Attempt, tuned: list[str]) -> dict[str, Less
     moves = [_move(name, parent.params[name], child.params[name]) for name in tuned]
     title = ", ".join(moves)
     before, after = ("\n".join(f"{n} = {a.params[n]}" for n in tuned) for a in (parent, child))
-    lesson = Lesson(
+    lesson = _lesson(
+        child,
         technique="tuning",
-        title=(title[0].upper() + title[1:])[:256],
-        language=child.language,
-        symptom=f"Params do not suit the task or the hardware. Found on {child.task.name}.",
+        title=title[0].upper() + title[1:],
+        symptom="Params do not suit the task or the hardware.",
         requires=tuple(f"param:{name}"[:256] for name in tuned),
         before=before,
         after=after,
-        provenance=_provenance(child),
     )
     return {_learned_id(child, moves): lesson}
+
+
+def _lesson(child: Attempt, title: str, symptom: str, **fields: Any) -> Lesson:
+    return Lesson(
+        title=title[:256],
+        symptom=f"{symptom} Found on {child.task.name}.".strip(),
+        language=child.language,
+        provenance=_provenance(child),
+        **fields,
+    )
 
 
 def _move(name: str, old: float | str, new: float | str) -> str:

@@ -104,7 +104,8 @@ class AttemptRow(Row, table=True):
     __tablename__ = "attempts"
     __table_args__ = (
         UniqueConstraint("reporter", "key"),
-        Index(None, "task", "language", "verdict", "latency_ms"),
+        Index(None, "task", "verdict", "device", "trust", "latency_ms"),
+        Index(None, "kernel", "task", "verdict", "device", "trust"),
         Index(None, "task", "setback", "seq"),
     )
     id: str = Field(primary_key=True)
@@ -114,7 +115,7 @@ class AttemptRow(Row, table=True):
     key: str | None
     run: str | None = Field(index=True)
     task: str = Field(foreign_key="tasks.id")
-    kernel: str = Field(foreign_key="kernels.id", index=True)
+    kernel: str = Field(foreign_key="kernels.id")
     parent: str | None = Field(foreign_key="attempts.id", index=True)
     suggestion: str | None = Field(foreign_key="suggestions.id")
     language: str

@@ -191,15 +191,19 @@ def upgrade() -> None:
         sa.UniqueConstraint("reporter", "key", name="uq_attempts_reporter_key"),
         sa.UniqueConstraint("seq", name="uq_attempts_seq"),
     )
-    op.create_index("ix_attempts_kernel", "attempts", ["kernel"])
+    op.create_index(
+        "ix_attempts_kernel_task_verdict_device_trust",
+        "attempts",
+        ["kernel", "task", "verdict", "device", "trust"],
+    )
     op.create_index("ix_attempts_parent", "attempts", ["parent"])
     op.create_index("ix_attempts_run", "attempts", ["run"])
-    op.create_index(
-        "ix_attempts_task_language_verdict_latency_ms",
-        "attempts",
-        ["task", "language", "verdict", "latency_ms"],
-    )
     op.create_index("ix_attempts_task_setback_seq", "attempts", ["task", "setback", "seq"])
+    op.create_index(
+        "ix_attempts_task_verdict_device_trust_latency_ms",
+        "attempts",
+        ["task", "verdict", "device", "trust", "latency_ms"],
+    )
     op.create_table(
         "motif_versions",
         sa.Column("motif", sa.String(), nullable=False),
