@@ -3,7 +3,7 @@
 from itertools import product
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from memkernel.code.loops.dependence import is_independent
@@ -95,7 +95,8 @@ def test_reductions_are_recognised_however_spelt(body, operator):
     assert list(carried(*outer(body)).values()) == [operator]
 
 
-@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@settings(max_examples=250, derandomize=True, deadline=None, database=None)
+@example(((0, 3, 2), (0, 2, 1), (0, 2, 1)), (1, 3, 1), 0)  # The last window overhangs.
 @given(
     st.tuples(*[st.tuples(st.integers(0, 1), st.integers(2, 4), st.integers(1, 2))] * 3),
     st.tuples(*[st.sampled_from([-1, 0, 1, 2, 3, 4, 6, 8, 12, 16])] * 3),

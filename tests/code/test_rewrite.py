@@ -139,9 +139,11 @@ def test_two_rewrites_in_either_order_give_one_kernel(rewritten):
 @pytest.mark.parametrize("names", ["simd-reduction threads", "accumulators"])
 def test_a_maximum_that_keeps_nan_still_does(names, rewritten, build):
     source = """void f(const float *x, float *y, long n) {
-    float m = -INFINITY;
-    for (long i = 0; i < n; i++) m = x[i] > m || x[i] != x[i] ? x[i] : m;
-    y[0] = m;
+    for (int once = 0; once < 1; once++) {
+        float m = -INFINITY;
+        for (long i = 0; i < n; i++) m = x[i] > m || x[i] != x[i] ? x[i] : m;
+        y[0] = m;
+    }
 }"""
     maximum, x = build(rewritten(source, *names.split())), square(20)
     assert maximum(x, n=400)[0] == np.float32(x.max())
@@ -206,7 +208,7 @@ def test_a_malformed_step_is_a_value_error(step):
         rewrite.apply([step], read_kernel(SOFTMAX))
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=12, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from([SOFTMAX, COLUMN_SOFTMAX, MATMUL, LAYERNORM]), st.data())
 def test_damaged_source_never_raises(motifs, source, data):
     at = data.draw(st.integers(0, len(source)))

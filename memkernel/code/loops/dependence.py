@@ -183,27 +183,35 @@ def _reach(program: Program, loop: Loop, access: Access, axis: int) -> _Window |
             continue
         if pitch != window.low.coefficient(counter) or pitch.symbols & counters:
             return None
-        whole = window.high.coefficient(name) * limit(program, loop)
-        if tiles := tile_of(program, each):
+        tiles = tile_of(program, each)
+        if tiles and tiles in (loop, *inner):
             low = high = Polynomial.of(tiles.counter.name)
             window.tiled |= tiles is loop
-            if tiles not in (loop, *inner):
-                high += step(program, tiles) - ONE
         elif not pitch.at_least(ZERO):
             return None
-        elif whole != ZERO and pitch.at_least(whole) and _starts_at_zero_or_more(program, loop):
+        elif _leaps(program, loop, window, pitch):
             low = high = ZERO
             window.leaps.append(pitch)
+        elif tiles and tiles.counter.name not in window.high.symbols:
+            low, high = polynomial(program, tiles.first), limit(program, tiles) - ONE
         else:
-            low, high = polynomial(program, each.first), _last(program, each, inner)
+            low = polynomial(program, each.first)
+            high = low + step(program, tiles) - ONE if tiles else _last(program, each, inner)
         window.low = window.low.substitute(counter, low)
         window.high = window.high.substitute(counter, high)
     symbols = (window.low.symbols | window.high.symbols) - {name}
     return None if _vary(program, symbols, access, loop) else window
 
 
-def _starts_at_zero_or_more(program: Program, loop: Loop) -> bool:
-    return polynomial(program, loop.first).at_least(ZERO)
+def _leaps(program: Program, loop: Loop, window: _Window, distance: Polynomial) -> bool:
+    """Whether a distance is at least the width of all the loop's windows together."""
+    overhang = ZERO if window.tiled else step(program, loop) - ONE
+    whole = window.high.coefficient(loop.counter.name) * (limit(program, loop) + overhang)
+    return (
+        whole != ZERO
+        and distance.at_least(whole)
+        and polynomial(program, loop.first).at_least(ZERO)
+    )
 
 
 def _last(program: Program, loop: Loop, inner: list[Loop]) -> Polynomial:

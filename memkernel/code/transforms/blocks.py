@@ -101,7 +101,8 @@ def _lanes(program: Program, loop: Loop) -> dict[Variable, str]:
     """The loop's reductions, if each can be spread over an array that one thread owns."""
     found = {v: operator for v, operator in carried(program, loop).items() if v and operator}
     usable = all(operator in _FOLDS and v.type != "auto" for v, operator in found.items())
-    return found if usable and "parallel" not in loop.directive else {}
+    # An outermost loop is kept free for the threads, which could not share the array.
+    return found if usable and loop.parent and "parallel" not in loop.directive else {}
 
 
 def _in_blocks(program: Program, loop: Loop, streams: list[Access]) -> Edit:

@@ -70,7 +70,8 @@ def jam_rows(program: Program) -> Iterator[Edit]:
 
 def _streams(program: Program, access: Access) -> bool:
     sum_loop = access.loop.parent or access.loop
-    return stride(program, access, access.loop) == ONE and is_strided(program, access, sum_loop)
+    along = stride(program, access, access.loop) == ONE
+    return along and sum_loop.step is None and is_strided(program, access, sum_loop)
 
 
 @dataclass
