@@ -44,6 +44,9 @@ def _environment() -> dict[str, str]:
         "OMP_WAIT_POLICY": "PASSIVE",  # idle threads that spin slow the other side
         "OPENBLAS_NUM_THREADS": "1",  # a thread that NumPy starts would be outside the sandbox
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # Inductor's trial builds are slow, and if one failed it would quietly emit scalar code.
+        "TORCHINDUCTOR_VEC_ISA_OK": "1",
+        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
         "MAX_JOBS": threads,
     }
 

@@ -108,6 +108,13 @@ def test_every_form_of_an_export_reads_alike(export):
     assert report.remarks == ["chosen from 2 kernels, for the most time"]
 
 
+@pytest.mark.parametrize(
+    ("cell", "target"), [("9", "sm_90"), ("12,0", "sm_120"), ("#DIV/0!", None)]
+)
+def test_compute_capability_as_spreadsheets_save_it(cell, target):
+    assert read_profile(details().replace("8.9", cell)).hardware == target
+
+
 def test_the_kernel_in_the_source_is_preferred():
     report = read_profile(details(), "__global__ void fill(float *x) {}")
     assert (report.name, profile_of(report)["bottleneck"]) == ("fill(float *)", "compute")
@@ -155,6 +162,7 @@ def test_source_and_hardware_choose_within_a_ptxas_log():
         ("", "no kernel's figures"),
         ("==ERROR== ERR_NVGPUCTRPERM - no permission", "the profiler failed.*ERR_NVGPUCTRPERM"),
         (details().replace("88.25", "lots"), "line 11: memory throughput is 'lots'"),
+        (raw()[:-20], "line 4 is cut short"),
         (details().replace("usecond", "fortnight"), "line 5: duration has the unknown unit"),
     ],
 )

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -37,10 +38,11 @@ _METRICS = {
 _BY_NAME = {theirs: (ours, row[0]) for ours, row in _METRICS.items() for theirs in row[1:]}
 _UNITS = {
     "%": {"%": 0.01, "": 0.01},
-    "time": {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1.0, "s": 1e3},
+    "time": {"ns": 1e-6, "us": 1e-3, "\u03bcs": 1e-3, "ms": 1.0, "s": 1e3},
     "size": {"byte": 1.0, "kbyte": 1e3, "mbyte": 1e6},
 }
 _MISSING = {"", "n/a", "na", "nan", "-", "--", "null", "none", "(!) n/a", "no data", "#n/a"}
+_FRACTION = re.compile(r"[\d.,\s']*\d([.,])(\d{1,2}|\d{4,})")
 _LAUNCH = re.compile(r"\s*(.+?),\s+Context \d+, Stream \d+(?:.*CC (\d+[.,]\d))?")
 _LAUNCH_TAIL = re.compile(r"( \(\d+, \d+, \d+\)x\(\d+, \d+, \d+\)|, \d{4}-\w+-\d+ [\d:]+)$")
 
@@ -57,16 +59,18 @@ class Cell(NamedTuple):
 
 def read_ncu(text: str) -> list[KernelReport]:
     """One report for each launch."""
+    text = unicodedata.normalize("NFKC", text)
     cells = list(_csv_cells(text)) or list(_text_cells(text))
     mark = _decimal_mark([cell.value for cell in cells])
     reports: dict[str, KernelReport] = {}
     for cell in cells:
-        digits = re.sub(r"\D", "", cell.capability)
-        target = digits and f"sm_{digits}{'0' * cell.capability.isdigit()}"
-        report = reports.setdefault(cell.launch, KernelReport(cell.kernel, hardware=target or None))
+        # A spreadsheet saves 9.0 as 9.
+        version = re.fullmatch(r"([1-9]\d?)(?:[.,](\d)0*)?", cell.capability, re.ASCII)
+        target = f"sm_{version[1]}{version[2] or 0}" if version else None
+        report = reports.setdefault(cell.launch, KernelReport(cell.kernel, hardware=target))
         if cell.name == "device__attribute_display_name":
             report.hardware = cell.value
-        elif cell.name == "rule":
+        elif cell.name == "rule" and cell.value:
             report.remarks.append(cell.value.partition(". ")[0][:300])
         elif cell.name in _BY_NAME and cell.value.lower() not in _MISSING:
             ours, kind = _BY_NAME[cell.name]
@@ -92,13 +96,14 @@ def _scale(cell: Cell, kind: str) -> float | None:
 
 def _decimal_mark(values: list[str]) -> str:
     """Numbers follow the locale, and `1,024` alone does not say which: the file as a whole does."""
-    ends = [re.fullmatch(r"[\d.,\s']*\d([.,])(\d{1,2}|\d{4,})", value[:40]) for value in values]
-    marks = [end[1] for end in ends if end]
+    marks = [end[1] for value in values if (end := _FRACTION.fullmatch(value[:40]))]
     return "," if marks.count(",") > marks.count(".") else "."
 
 
 def _number(cell: Cell, mark: str) -> float:
     text = re.sub(r"[\s'’%]", "", cell.value)  # noqa: RUF001
+    if fraction := _FRACTION.fullmatch(text[:40]):
+        mark = fraction[1]
     grouping = re.escape("," if mark == "." else ".")
     text = re.sub(rf"{grouping}(?=\d{{3}}(?!\d))", "", text).replace(mark, ".")
     try:
@@ -149,6 +154,8 @@ def _csv_cells(text: str) -> Iterator[Cell]:
         elif "metric value" in row:
             name = _heading(row.get("metric name", ""))
             yield Cell(*where, name, row.get("metric unit", ""), row["metric value"])
+        elif units and len(row) < len(units):
+            raise InputError(f"line {line} is cut short: {len(row)} of {len(units)} columns")
         else:
             for name in (name for name in row if "__" in name):
                 yield Cell(line, str(line), *where[2:], name, units.get(name, ""), row[name])
