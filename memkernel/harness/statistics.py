@@ -40,12 +40,13 @@ class Estimate:
             return "faster"
         return "slower" if self.high < 1 and self.speedup < 1 / MARGIN else "inconclusive"
 
-    @property
-    def settled(self) -> bool:
-        """Whether more rounds could hardly change the outcome."""
-        width = math.log(self.high / self.low)
-        no_gain = self.high < MARGIN**2 and self.speedup < MARGIN
-        return width < 0.04 or no_gain or width < abs(math.log(self.speedup))
+    def settled(self, as_a_step: bool) -> bool:
+        """Whether more rounds are worth their time. Of a step from a parent, what matters is
+        whether it gains; of any other comparison, the figure too."""
+        width, effect = math.log(self.high / self.low), abs(math.log(self.speedup))
+        if as_a_step:
+            return self.speedup < MARGIN or width < max(effect, 0.04)
+        return width < max(min(effect, 0.12), 0.04)
 
     def repeated(self, again: "Estimate") -> "Estimate":
         """This estimate, checked in fresh processes. The first was picked for looking good, so

@@ -15,7 +15,7 @@ from memkernel.harness.wire import KernelError
 
 _BLOCK = 6  # rounds between looks: every order of three contestants once
 _MIN_ROUNDS, _MAX_ROUNDS = 12, 120
-_SECONDS = 1.5
+_SECONDS = 2.5
 _SLOW_SECONDS = 10  # a first block this long is all that is taken
 _SPOTS = 512
 _CROWDED = 0.25
@@ -39,6 +39,11 @@ class Timing:
             for role, samples in self.samples.items()
             if role != "kernel"
         }
+
+
+def decisive(estimates: dict[str, Estimate]) -> dict[str, Estimate]:
+    """Beside a parent, eager is there to give a figure, and decides nothing."""
+    return {r: e for r, e in estimates.items() if r != "eager" or "parent" not in estimates}
 
 
 class Race:
@@ -79,10 +84,9 @@ class Race:
     def _enough(self, rounds: int, seconds: float) -> bool:
         if rounds < _MIN_ROUNDS:
             return seconds > _SLOW_SECONDS
-        estimates = self._timing().estimates()
-        # Against eager, only a figure is needed if there is a parent or a stronger baseline.
-        decisive = [e for role, e in estimates.items() if role != "eager" or len(estimates) == 1]
-        return rounds >= _MAX_ROUNDS or seconds > _SECONDS or all(e.settled for e in decisive)
+        estimates = decisive(self._timing().estimates())
+        settled = all(e.settled(as_a_step=role == "parent") for role, e in estimates.items())
+        return settled or rounds >= _MAX_ROUNDS or seconds > _SECONDS
 
     def _round(self, order: tuple[str, ...]) -> None:
         inputs = self.reference.mix()

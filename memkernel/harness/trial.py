@@ -15,7 +15,7 @@ from memkernel.harness.profiles.reading import choose
 from memkernel.harness.profiles.targets import DEFAULT
 from memkernel.harness.sizes import as_flags
 from memkernel.harness.statistics import Estimate
-from memkernel.harness.timing import Race, Timing
+from memkernel.harness.timing import Race, Timing, decisive
 from memkernel.harness.wire import KernelError, Message
 
 
@@ -70,8 +70,8 @@ class Trial:
         self._check()
         if "eager" in self.entries:
             findings.timing = self._time()
-            decisive = findings.against.get("parent") or findings.against["eager"]
-            thorough |= decisive["outcome"] == "faster"
+            step = findings.against.get("parent") or findings.against["eager"]
+            thorough |= step["outcome"] == "faster"
             kernel = self.running["kernel"]
             findings.profile = self.profiler.profile(kernel, findings.timing, counters=thorough)
         if thorough:
@@ -194,8 +194,7 @@ class Trial:
 
 def _needs_repeat(estimates: dict[str, Estimate]) -> bool:
     """Any gain that would be claimed, and any loss small enough to be an accident."""
-    decisive = [e for role, e in estimates.items() if role != "eager" or "parent" not in estimates]
     return any(
         e.outcome == "faster" or (e.outcome == "slower" and abs(math.log(e.speedup)) < 0.2)
-        for e in decisive
+        for e in decisive(estimates).values()
     )
