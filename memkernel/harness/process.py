@@ -8,6 +8,7 @@ import base64
 import ctypes
 import json
 import os
+import re
 import secrets
 import select
 import signal
@@ -32,6 +33,7 @@ MAX_PROCESSES = 64
 _WATCH_EVERY = 0.25
 _FAILURES = {"incorrect", "rejected", "compile_error", "runtime_error", "unsupported"}
 _CHUNK = 8 << 20
+_UNSTORABLE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..|\\u0000)", re.IGNORECASE)
 libc.process_vm_readv.restype = libc.process_vm_writev.restype = ctypes.c_ssize_t
 
 
@@ -126,7 +128,8 @@ class Process:
         if self._token:
             self.elapsed_ms = (time.perf_counter() - self._started) * 1e3
         try:
-            reply: Message = json.loads(line)
+            # Without lone surrogates and NUL, which no store takes.
+            reply: Message = json.loads(_UNSTORABLE.sub(_storable, line).decode("ascii"))
             if reply.get("token") != self._token:
                 raise ValueError("not the answer to this step")
             if "error" not in reply:
@@ -139,6 +142,8 @@ class Process:
         detail = str(detail or "")[:6000]
         if verdict == "compile_error" and "error" not in detail:
             detail = f"{self._printed()}\n{detail}".strip()  # the compiler wrote to stderr
+        if "Permission denied" in f"{reason}{detail}":
+            detail += "\nIt runs in a sandbox: use `tempfile` or the working folder for files."
         raise KernelError(verdict, str(check)[:64] or "run", str(reason)[:600], detail or None)
 
     def _line(self) -> bytes:
@@ -217,7 +222,7 @@ class Process:
     def _printed(self) -> str:
         with suppress(OSError), self._log.open("rb") as log:
             log.seek(max(self._log.stat().st_size - 3000, 0))
-            return log.read().decode(errors="replace").strip()
+            return log.read().decode(errors="replace").replace("\0", "?").strip()
         return ""
 
     def _death(self) -> KernelError:
@@ -264,6 +269,10 @@ class Process:
                 return False
             done += moved
         return True
+
+
+def _storable(escape: re.Match[bytes]) -> bytes:
+    return b"?" if escape[1] else escape[0]
 
 
 def tampering() -> KernelError:

@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -65,6 +66,7 @@ def _child(channel: socket.socket, request: Message) -> NoReturn:
         scratch = Path(request["scratch"])
         os.chdir(scratch)
         os.environ.update(request["environment"], HOME=str(scratch), TMPDIR=str(scratch))
+        tempfile.tempdir = None  # in case an import has already looked it up
         log = os.open(request["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         os.dup2(log, 1)
         os.dup2(log, 2)

@@ -136,6 +136,16 @@ def test_a_build_failure_holds_the_compilers_lines(relu):
     assert "error:" in result.measurement.failure.detail
 
 
+def test_any_message_can_be_stored(relu):
+    result = relu.verify(c(kernel(r"raise ValueError('\udc80 \0 \U0001f600 \\ud800')")))
+    assert result.reason.startswith("ValueError: ? ? \U0001f600 \\ud800")
+
+
+def test_a_fixed_path_is_told_where_files_go(relu, tmp_path):
+    result = relu.verify(c(kernel("return x", top=f"open({str(tmp_path / 'k.so')!r}, 'w')")))
+    assert "use `tempfile`" in result.measurement.failure.detail
+
+
 def test_timing_waits_for_the_device(relu):
     results = []
     worker = threading.Thread(target=lambda: results.append(relu.verify(c(c_kernel(RELU)))))

@@ -124,6 +124,8 @@ class Runner:
         self.held["last"] = results
         self.held.setdefault("first", results)
         if self.place == "cuda":
+            # Taken now: what a background thread launches later must not count.
+            torch.cuda.synchronize()
             self.held["outputs"] = [result.clone() for result in results]
             torch.cuda.synchronize()
             return reply
