@@ -92,6 +92,8 @@ class Trial:
                 fault = (
                     f"this ({error.reason})" if self.findings.profile or self._compile() else None
                 )
+            elif error.verdict == "runtime_error" and "cuda" in str(error.detail).lower():
+                fault = f"code that asks for the GPU ({error.reason})"
             if not fault:
                 raise
             reason = f"Triton's interpreter cannot be trusted with {fault}; it needs a GPU"

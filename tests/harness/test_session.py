@@ -78,6 +78,14 @@ def test_a_reference_that_ignores_its_inputs_blames_no_kernel():
     assert "does not depend on its inputs" in result.reason
 
 
+def test_a_problem_that_names_the_gpu_runs_on_the_cpu():
+    bias = "self.bias = nn.Parameter(torch.rand(sizes[0], device='cuda'))"
+    source = problem("return x + self.bias", "torch.rand(rows, cols).cuda()", bias)
+    with Harness(source, "add") as harness:
+        result = harness.verify(c(source.replace("class Model", "class ModelNew")))
+    assert result.speedup.eager, result.reason
+
+
 def test_a_reference_may_refuse_some_inputs():
     source = problem("return nn.functional.binary_cross_entropy(x, x.detach(), reduction='none')")
     with Harness(source, "entropy") as harness:

@@ -74,3 +74,16 @@ def test_a_dtype_that_the_interpreter_gets_wrong_blames_no_kernel(judge_of):
     )
     findings = judge_of("bfloat16 softmax", "triton").judge(source)
     assert findings.verdict in ("passed", "unsupported"), findings.error
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict"),
+    [
+        ("assert x.device == triton.runtime.driver.active.get_active_torch_device()", "passed"),
+        ("assert x.device.type == 'cuda'", "unsupported"),
+    ],
+)
+def test_asking_for_the_gpu_is_no_fault(judge_of, line, verdict):
+    judge = judge_of("softmax", "triton")
+    findings = judge.judge(SOFTMAX.replace("assert x.is_cuda", line))
+    assert findings.verdict == ("passed" if judge.gpu else verdict), findings.error

@@ -11,6 +11,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
+import torch
+
 from memkernel.harness.wire import KernelError, Message
 
 LOG = Path("compilers.log")
@@ -112,6 +114,7 @@ def aim_triton(target: str) -> None:
         get_current_target=lambda: gpu,
         get_current_device=lambda: 0,
         get_current_stream=lambda _: 0,
+        get_active_torch_device=lambda: torch.device("cpu"),
         get_benchmarker=lambda: None,
     )
     driver.set_active(absent)

@@ -8,6 +8,7 @@ from time import perf_counter_ns, process_time, thread_time
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from memkernel.harness.sandbox import libc
 from memkernel.harness.wire import Message
@@ -80,6 +81,24 @@ class Gpu(Cpu):
         self.end.synchronize()
         elapsed = self.start.elapsed_time(self.end)
         return output, {"ms": elapsed, "faults": _faults() - faults, "busy": 1.0}
+
+
+class Redirect(TorchFunctionMode):
+    """Sends what code asks to put on the GPU to another device. Too slow to be timed under."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self.device = device
+
+    def _moved(self, value: Any) -> Any:
+        named = isinstance(value, str | torch.device) and str(value).partition(":")[0] == "cuda"
+        return self.device if named else value
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.cuda:
+            return args[0].to(self.device)
+        kwargs = {name: self._moved(value) for name, value in (kwargs or {}).items()}
+        return func(*map(self._moved, args), **kwargs)
 
 
 def prepare(device: str, tf32: bool) -> None:

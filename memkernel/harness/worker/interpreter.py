@@ -5,26 +5,13 @@ import os
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
-
-def _to_host(value: Any) -> Any:
-    if isinstance(value, torch.device):
-        return torch.device("cpu") if value.type == "cuda" else value
-    return "cpu" if isinstance(value, str) and value.partition(":")[0] == "cuda" else value
-
-
-class _OnHost(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.Tensor.cuda:
-            return args[0]
-        kwargs = {name: _to_host(value) for name, value in (kwargs or {}).items()}
-        return func(*map(_to_host, args), **kwargs)
+from memkernel.harness.worker.devices import Redirect
 
 
 def pretend_gpu() -> None:
     """Sends whatever is meant for the GPU to the host, for the rest of this process."""
-    _OnHost().__enter__()
+    Redirect("cpu").__enter__()
     replacements: list[tuple[Any, str, Any]] = [
         (torch.Tensor, "is_cuda", True),
         (torch.cuda, "synchronize", lambda *_, **__: None),

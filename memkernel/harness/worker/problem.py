@@ -7,6 +7,7 @@ import torch
 from memkernel.harness.sizes import Sizes, size_names, with_sizes
 from memkernel.harness.wire import KernelError, Message
 from memkernel.harness.worker import values
+from memkernel.harness.worker.devices import Redirect
 from memkernel.harness.worker.watch import Survey
 from memkernel.harness.worker.weights import weights_of
 
@@ -17,7 +18,8 @@ class Problem:
     def __init__(self, source: str, sizes: Sizes, dtype: str | None, device: str) -> None:
         self.source, self.sizes, self.dtype, self.device = source, dict(sizes), dtype, device
         self.cast = getattr(torch, dtype) if dtype else None
-        self.module = values.load_module("problem", with_sizes(source, sizes))
+        with Redirect(device):  # many problems call .cuda() themselves
+            self.module = values.load_module("problem", with_sizes(source, sizes))
         for name in ("Model", "get_inputs"):
             if not callable(getattr(self.module, name, None)):
                 reason = f"it defines no {name}; a problem needs Model and get_inputs()"
@@ -31,17 +33,20 @@ class Problem:
 
     def init_inputs(self) -> list[Any]:
         torch.manual_seed(SEED)
-        return list(getattr(self.module, "get_init_inputs", list)() or [])
+        with Redirect(self.device):
+            return list(getattr(self.module, "get_init_inputs", list)() or [])
 
     def model(self) -> torch.nn.Module:
         arguments = self.init_inputs()
         torch.manual_seed(SEED)
-        model: torch.nn.Module = self.module.Model(*arguments)
+        with Redirect(self.device):
+            model: torch.nn.Module = self.module.Model(*arguments)
         return model.to(device=self.device, dtype=self.cast)
 
     def inputs(self, seed: int) -> list[Any]:
         torch.manual_seed(seed)
-        drawn = self.module.get_inputs()
+        with Redirect(self.device):
+            drawn = self.module.get_inputs()
         if not isinstance(drawn, list | tuple):
             raise KernelError("unsupported", "problem", "get_inputs() must return a list")
         return list(values.map_tensors(self._placed, list(drawn)))

@@ -43,6 +43,7 @@ class Runner:
             builds.listen()
         if mode == "interpreter":
             interpreter.enable()
+            builds.aim_triton(DEFAULT)  # for kernels that ask the driver for their device
         elif mode == "offline":
             interpreter.pretend_gpu()
             if language == "cuda":
@@ -52,7 +53,8 @@ class Runner:
                 interpreter.skip_autotuning()
         self.device = devices.Gpu() if self.place == "cuda" else devices.Cpu()
         self.originals = _guarded()
-        module = values.load_module("kernel" if entry == "ModelNew" else "problem", source)
+        with devices.Redirect(self.place):
+            module = values.load_module("kernel" if entry == "ModelNew" else "problem", source)
         if not hasattr(module, entry):
             raise KernelError("compile_error", "load", f"the file defines no class {entry}")
         self.model_class = getattr(module, entry)
@@ -69,7 +71,8 @@ class Runner:
 
     def build(self, seed: int, training: bool, dtype: str | None, compiled: bool) -> Message:
         torch.manual_seed(seed)
-        model = self.model_class(*values.decode(*self.slots["init"]))
+        with devices.Redirect(self.place):
+            model = self.model_class(*values.decode(*self.slots["init"]))
         if not isinstance(model, torch.nn.Module):
             raise KernelError("compile_error", "load", "ModelNew is not a torch.nn.Module")
         self.dtype = getattr(torch, dtype) if dtype else None
