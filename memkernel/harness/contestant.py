@@ -15,6 +15,7 @@ from memkernel.harness.tensors import Bundle, Layout, Tensor
 from memkernel.harness.wire import KernelError, Message
 
 T = TypeVar("T")
+_WAKING_NS = 200_000  # threads queue for a moment whenever they are woken
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Call:
     judged_ms: float  # by the judge's clock, with the round trip
     faults: int
     busy_threads: float
+    queued: float  # time spent waiting for a core, over time spent running
     outputs: list[Layout]
 
 
@@ -126,11 +128,16 @@ class Contestant:
         return reply, elapsed, Layout.all_in(where)
 
     def call(self) -> Call:
+        before = self.process.scheduled()
         reply, elapsed, outputs = self._call()
+        ran, waited = (self.process.scheduled() - before).tolist()
+        queued = max(waited - _WAKING_NS, 0) / max(ran, 1)
         own, busy = _field(reply, "ms", float), _field(reply, "busy", float)
         if not (0 < own < 1e9 and 0 <= busy < 1e15):
             raise tampering()
-        return Call(own, elapsed, min(abs(_field(reply, "faults", int)), 10**9), busy, outputs)
+        return Call(
+            own, elapsed, min(abs(_field(reply, "faults", int)), 10**9), busy, queued, outputs
+        )
 
     def check(self, case: Case) -> None:
         """Runs one case and judges everything that the call did."""

@@ -20,7 +20,9 @@ _INHERITED = (
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
 )
 # One heap that is never given back, so that page faults do not decide who wins.
-_HEAP = ("mmap_max=0", "trim_threshold=1099511627776", "arena_max=1", "hugetlb=1")
+_HEAP: tuple[str, ...] = ("mmap_max=0", "trim_threshold=1099511627776", "arena_max=1", "hugetlb=1")
+# Small freed chunks that are cached stay between tensors, and keep their space from being reused.
+_HEAP += ("tcache_count=0", "mxfast=0")
 _BOOT = """
 import sys
 sys.path.insert(0, sys.argv[1])

@@ -14,9 +14,8 @@ from memkernel.harness.statistics import Estimate
 from memkernel.harness.wire import KernelError
 
 _BLOCK = 6  # rounds between looks: every order of three contestants once
-_MIN_ROUNDS, _MAX_ROUNDS = 12, 120
-_SECONDS = 2.5
-_SLOW_SECONDS = 10  # a first block this long is all that is taken
+_MAX_ROUNDS = 120
+_SECONDS = 5
 _SPOTS = 512
 _CROWDED = 0.25
 _TIMED = "new values in a timed call"
@@ -27,7 +26,7 @@ class Timing:
     samples: dict[str, list[float]]
     faults: float
     busy_threads: float
-    crowding: float  # time spent waiting for a core, over time spent running; 0 if slight
+    crowding: float  # how much other work on the cores slowed a typical call; 0 if slightly
 
     def median(self, role: str) -> float:
         return float(np.median(self.samples[role]))
@@ -64,7 +63,7 @@ class Race:
             with contestant.blame(GIVEN):
                 contestant.use_weights(given.weights)
                 contestant.put("inputs", given.inputs)
-                contestant.process.ask("warm", heap=self.reference.facts["heap"])
+                contestant.process.ask("warm")
                 contestant.call()
 
     def run(self) -> Timing:
@@ -73,7 +72,7 @@ class Race:
             calls.clear()
         orders = list(permutations(self.contestants))
         self.random.shuffle(orders)
-        start, self._before = time.monotonic(), self.contestants["eager"].process.scheduled()
+        start = time.monotonic()
         for count, order in enumerate(cycle(orders), 1):
             self._round(order)
             if count % _BLOCK == 0 and self._enough(count, time.monotonic() - start):
@@ -82,17 +81,19 @@ class Race:
         return self._timing()
 
     def _enough(self, rounds: int, seconds: float) -> bool:
-        if rounds < _MIN_ROUNDS:
-            return seconds > _SLOW_SECONDS
         estimates = decisive(self._timing().estimates())
-        settled = all(e.settled(as_a_step=role == "parent") for role, e in estimates.items())
-        return settled or rounds >= _MAX_ROUNDS or seconds > _SECONDS
+        settled = all(
+            e.settled(rounds, as_a_step=role == "parent") for role, e in estimates.items()
+        )
+        allowed = 2 * _SECONDS if rounds == _BLOCK else _SECONDS
+        return settled or rounds >= _MAX_ROUNDS or seconds > allowed
 
     def _round(self, order: tuple[str, ...]) -> None:
         inputs = self.reference.mix()
         given = self.reference.case(GIVEN)
         for role in order:
             with (contestant := self.contestants[role]).blame(_TIMED):
+                contestant.process.ask("prefault", heap=self.reference.facts["heap"])
                 contestant.put("inputs", inputs)
         self.sweep[::8].sum()
         for role in order:  # back to back, so that all meet the same noise
@@ -132,9 +133,7 @@ class Race:
         hidden = float(np.median([call.judged_ms - call.own_ms for call in calls])) - allowed
         samples["kernel"] = [own + max(hidden, 0) for own in samples["kernel"]]
         faults, busy = np.median([(call.faults, call.busy_threads) for call in calls], 0).tolist()
-        ran, waited = (self.contestants["eager"].process.scheduled() - self._before).tolist()
-        # Threads queue for a moment whenever they are woken.
-        crowding = (waited - 1e5 * len(calls) * machine.threads()) / max(ran, 1)
+        crowding = float(np.quantile([call.queued for call in self.calls["eager"]], 0.6))
         crowded = crowding > _CROWDED and not self.contestants["kernel"].on_gpu
         return Timing(samples, faults, busy, crowding * crowded)
 

@@ -6,10 +6,9 @@ from memkernel.harness.statistics import Estimate
 def trials(speedup, count=400, rounds=12):
     random = np.random.default_rng(0)
     for _ in range(count):
-        drift = random.lognormal(0, 0.3, rounds)  # shared by a round's calls
-        noise = random.lognormal(0, 0.04, (2, rounds)) * random.choice(
-            [1, 3], (2, rounds), p=[0.95, 0.05]
-        )
+        drift = random.lognormal(0, 0.1, rounds)  # shared by a round's calls
+        stalls = random.choice([1, 1.5, 3], (2, rounds), p=[0.85, 0.1, 0.05])
+        noise = random.lognormal(0, 0.04, (2, rounds)) * stalls
         yield Estimate.of(drift * noise[0] * speedup, drift * noise[1])
 
 
@@ -34,3 +33,7 @@ def test_a_sure_but_tiny_gain_is_inconclusive():
 
 def test_a_repeat_reports_the_second_figure_and_both_intervals():
     assert Estimate(1.3, 1.2, 1.4).repeated(Estimate(1.1, 1.05, 1.15)) == Estimate(1.1, 1.05, 1.4)
+
+
+def test_a_kernel_that_is_quick_only_half_the_time_gains_nothing():
+    assert Estimate.of([1.0] * 24, [0.2, 6.0] * 12).outcome == "inconclusive"

@@ -30,7 +30,6 @@ class Runner:
     def __init__(self, device: str, tf32: bool) -> None:
         devices.prepare(device, tf32)
         self.place = device
-        self.heap = 0
         self.launched: list[Any] = []
         self.slots: dict[str, tuple[Any, list[torch.Tensor]]] = {}
         self.held: dict[str, list[torch.Tensor]] = {}
@@ -91,12 +90,15 @@ class Runner:
             own[name].copy_(theirs[source].reshape(own[name].shape))
         return {}
 
-    def warm(self, heap: int) -> Message:
+    def warm(self) -> Message:
         """Ends the checks and prepares for timing."""
         self.device.poison(False)
-        self.heap = heap
         gc.collect()
         gc.disable()
+        return {}
+
+    def prefault(self, heap: int) -> Message:
+        self.device.prefault(heap)
         return {}
 
     def stage(self) -> Message:
@@ -112,8 +114,6 @@ class Runner:
             torch.manual_seed(seed)
         if poison:
             self.device.poison(True)
-        else:
-            self.device.prefault(self.heap)
         reply: Message = {}
         if trace:
             given = [*self.held["inputs"], *weights_of(self.model).values()]
