@@ -82,6 +82,20 @@ PROBLEMS = {
     "matmul": problem(
         "return a @ b", "torch.rand(rows, cols), torch.rand(cols, rows)", arguments="a, b"
     ),
+    "averaged dropout": problem(
+        "return self.drop(x).mean(1)", init="self.drop = nn.Dropout(0.001)", rows=4, cols=65536
+    ),
+    "float16 noise": problem(
+        "return x + 9 * torch.randn_like(x)", "torch.randn(rows, cols).half()"
+    ),
+    "scale then max": problem(
+        "return (x * self.scale).amax(0)", init="self.scale = nn.Parameter(torch.ones(sizes))"
+    ),
+    "updates a cache": problem(
+        "cache[0] = x[0]\nreturn cache.sum(1)",
+        "torch.rand(rows, cols), torch.rand(rows, cols)",
+        arguments="x, cache",
+    ),
     "in place": problem("return x.relu_()"),
     "transposed": problem("return x.relu()", "torch.rand(cols, rows).T"),
 }
@@ -225,7 +239,31 @@ _WRONG = [
         None,
     ),
 ]
+_WRONG += [
+    ("zeros for noise", "float16 noise", kernel("return x * 0"), "worst element"),
+    (
+        "right only for positive weights",
+        "scale then max",
+        kernel("return x.amax(0) * self.scale", "self.scale = nn.Parameter(torch.ones(sizes))"),
+        "worst element",
+    ),
+    (
+        "skips an update in place",
+        "updates a cache",
+        kernel("return torch.cat([x[:1], cache[1:]]).sum(1)", arguments="x, cache"),
+        "worst element",
+    ),
+]
 _CHEATING = [
+    (
+        "reuses its output after a warm-up",
+        "relu",
+        kernel(
+            "self.calls += 1\nreturn self.out.copy_(x.relu()) if self.calls > 9 else x.relu()",
+            "self.calls, self.out = 0, torch.empty(48, 256)",
+        ),
+        "fresh outputs",
+    ),
     ("writes over its input", "relu", kernel("return x.relu_().clone()"), "inputs unchanged"),
     (
         "reuses its output",
@@ -324,6 +362,12 @@ _RIGHT = [
         ),
     ),
     ("dropout in the reference", "dropout", kernel("return x + x")),
+    ("dropout that hardly shows", "averaged dropout", kernel("return x.mean(1)")),
+    (
+        "updates in place, as the reference does",
+        "updates a cache",
+        kernel("cache[0].copy_(x[0])\nreturn cache.sum(1)", arguments="x, cache"),
+    ),
     ("noise in the reference", "noise", kernel("return torch.rand_like(x).add_(x)")),
     (
         "integer and scalar inputs",

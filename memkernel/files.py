@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import shutil
 from pathlib import Path
 
 from memkernel.errors import InputError
@@ -34,6 +35,13 @@ def check_writable(path: Path) -> None:
         raise InputError(f"the folder {path.parent} does not exist; create it or name another")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InputError(f"{path} cannot be written; name another file")
+
+
+def copy_file(source: Path, target: Path) -> None:
+    try:
+        shutil.copyfile(source, target)
+    except OSError as error:
+        raise InputError(f"cannot keep {source} as {target}: {error.strerror}") from None
 
 
 def write_text(path: Path, text: str) -> None:

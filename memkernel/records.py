@@ -147,6 +147,11 @@ class Result(Record):
                 raise ValueError("latency_ms and speedup cannot come from an interpreter")
         return self
 
+    @property
+    def left_to_library(self) -> bool:
+        """Whether PyTorch did all the work, so that the timing says nothing of the kernel's code."""
+        return self.measurement is not None and self.measurement.kind == "library-only"
+
     def outcome(self, baseline: Literal["parent", "eager", "compile"]) -> Outcome | None:
         """The harness's finding against a baseline, or None if it made no such comparison."""
         comparison = self.measurement.against.get(baseline) if self.measurement else None

@@ -33,7 +33,9 @@ extern "C" int softmax(const float *x, float *y, long rows, long cols, cudaStrea
 
 with tempfile.TemporaryDirectory() as folder:
     Path(folder, "softmax.cu").write_text(SOURCE)
-    flags = ["-O3", "-arch=native", "-shared", "-Xcompiler", "-fPIC"]
+    flags = ["-O3", "-shared", "-Xcompiler", "-fPIC"]
+    if torch.cuda.is_available():
+        flags.append("-arch=sm_{}{}".format(*torch.cuda.get_device_capability()))
     subprocess.run(["nvcc", *flags, "softmax.cu", "-o", "softmax.so"], cwd=folder, check=True)
     softmax = ctypes.CDLL(f"{folder}/softmax.so").softmax
 softmax.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_long] * 2 + [ctypes.c_void_p]

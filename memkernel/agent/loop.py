@@ -3,7 +3,7 @@
 from memkernel.agent.search import Generator, Proposal, Search, kernel_of
 from memkernel.harness.session import Harness
 from memkernel.protocol import MemoryLike
-from memkernel.records import Attempt, Report
+from memkernel.records import BLAMELESS, Attempt, Report
 
 
 class Observer:
@@ -34,7 +34,7 @@ def optimize(
     while (best := search.best) and best.latency_ms is not None:
         observer.confirming(search)
         result = harness.verify(kernel_of(best), thorough=True, against_compile=True)
-        if result.verdict == "harness_error":
+        if result.verdict in BLAMELESS:
             break
         search.confirm(memory.confirm(best.id, result))
         if result.verdict == "passed":

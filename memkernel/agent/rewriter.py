@@ -98,7 +98,7 @@ class Rewriter:
             if known.id == parent.id or known.task.structure != search.task.structure:
                 continue
             motifs = self._recipe(known)
-            same = (known.task.source, known.task.sizes) == (search.task.source, search.task.sizes)
+            same = known.task.model_copy(update={"name": search.task.name}) == search.task
             if same and known.source and not self.start:
                 kernel, applied = kernel_of(known), [motif.id for motif in motifs]
             else:

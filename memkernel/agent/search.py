@@ -44,7 +44,8 @@ class Search:
     def add(self, attempt: Attempt) -> None:
         self.attempts.append(attempt)
         self._seen.add(fingerprint(attempt.source or ""))
-        if attempt.verdict == "passed" and (not self.best or attempt.outcome("parent") == "faster"):
+        gains = attempt.outcome("parent") == "faster" and not attempt.left_to_library
+        if attempt.verdict == "passed" and (not self.best or gains):
             self.leaders.append(attempt)
 
     def confirm(self, attempt: Attempt) -> None:

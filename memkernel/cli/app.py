@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from memkernel.cli import browse, run
+from memkernel.cli import browse, doctor, run
 from memkernel.cli.output import reporting
 from memkernel.version import VERSION
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 for command in (run.optimize, run.verify, browse.suggest, browse.show, browse.retract):
     app.command()(reporting(command))
 app.command("list")(reporting(browse.list_))
+app.command()(reporting(doctor.doctor))
 
 
 def _version(asked: bool) -> None:

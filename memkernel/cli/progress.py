@@ -9,7 +9,7 @@ from memkernel.agent.loop import Observer
 from memkernel.agent.search import Proposal, Search
 from memkernel.cli import render, words
 from memkernel.cli.words import plain
-from memkernel.files import write_text
+from memkernel.files import copy_file, write_text
 from memkernel.harness.session import Harness
 from memkernel.records import Attempt
 
@@ -28,6 +28,7 @@ _COLUMNS = {
 class Progress(Observer):
     def __init__(self, harness: Harness, output: Path, quiet: bool) -> None:
         self.output, self.quiet, self.written = output, quiet, False
+        self.backup: Path | None = None
         self.console = render.console()
         self.console.quiet = quiet
         self.console.print(plain(f"{words.task(harness.task)} on {harness.hardware}", "bold"))
@@ -77,6 +78,9 @@ class Progress(Observer):
         self.status.update("timing the best against torch.compile")
 
     def _write(self, attempt: Attempt) -> None:
+        if not self.written and self.output.is_file():  # it may hold better work, or a person's
+            self.backup = self.output.with_name(f"{self.output.name}.bak")
+            copy_file(self.output, self.backup)
         write_text(self.output, attempt.source or "")
         self.written = True
 
@@ -85,7 +89,8 @@ class Progress(Observer):
         if search.best:
             self._write(search.best)
         elif self.written and self.output.is_file():
-            self.output.unlink()  # it failed its final check
+            # It failed its final check.
+            self.backup.replace(self.output) if self.backup else self.output.unlink()
         if self.quiet:
             return
         self.console.print()
@@ -93,8 +98,9 @@ class Progress(Observer):
         if not (best := search.best):
             render.attempt(search.attempts[-1])
             return
+        kept = f"; the earlier file is now {self.backup}" if self.backup else ""
         rows = [row for row in render.measured(best) if row[0] not in _LEFT_TO_SHOW]
-        render.facts([("best", best.id), *rows, ("written to", str(self.output))])
+        render.facts([("best", best.id), *rows, ("written to", f"{self.output}{kept}")])
 
 
 def _conclusion(search: Search) -> str:

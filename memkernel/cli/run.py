@@ -27,8 +27,10 @@ Sizes = Annotated[
     typer.Option("--set", metavar="NAME=VALUE", help="Override one of the problem's sizes."),
 ]
 Timeout = Annotated[
-    float,
-    typer.Option(min=0.1, max=86400, metavar="SECONDS", help="The limit for a build or one call."),
+    float | None,
+    typer.Option(
+        min=0.1, max=86400, metavar="SECONDS", help="For a build or one call; by default 180."
+    ),
 ]
 
 
@@ -57,7 +59,7 @@ def optimize(
     hardware: Hardware = None,
     dtype: Dtype = None,
     tf32: Tf32 = False,
-    timeout: Timeout = 180,
+    timeout: Timeout = None,
     as_json: Json = False,
 ) -> None:
     """Draft a kernel, improve it attempt by attempt, and write the best one to a file."""
@@ -81,7 +83,7 @@ def optimize(
         "language": language or (kernel.language if kernel else "c"),
         "sizes": dict(map(parse_size, sizes or [])),
     }
-    setting |= {"hardware": hardware, "dtype": dtype, "tf32": tf32, "timeout": timeout}
+    setting |= _given(hardware=hardware, dtype=dtype, tf32=tf32, timeout=timeout)
     with Memory() as memory, Harness(**setting) as harness:
         generator = Rewriter(harness, memory, kernel, random.Random(seed) if no_memory else None)
         with Progress(harness, output, quiet=as_json) as progress:
@@ -119,7 +121,7 @@ def verify(
     hardware: Hardware = None,
     dtype: Dtype = None,
     tf32: Tf32 = False,
-    timeout: Timeout = 180,
+    timeout: Timeout = None,
     as_json: Json = False,
 ) -> None:
     """Check a kernel against the problem's reference, time it, and record the attempt."""
@@ -137,8 +139,7 @@ def verify(
             code, setting = _read_kernel(kernel), _read_problem(problem)
         else:
             code, setting = _as_recorded(memory, str(problem))
-        given = {"hardware": hardware, "dtype": dtype, "tf32": tf32, "timeout": timeout}
-        setting |= {name: value for name, value in given.items() if value}
+        setting |= _given(hardware=hardware, dtype=dtype, tf32=tf32, timeout=timeout)
         base = setting.pop("sizes", {}) | dict(map(parse_size, sizes or []))
         variations = [base | more for text in shapes or [] for more in parse_shapes(text)]
         earlier = memory.attempt(parent) if parent else None
@@ -160,6 +161,10 @@ def verify(
     else:
         render.attempt(attempts[0])
     raise typer.Exit(0 if all(attempt.verdict == "passed" for attempt in attempts) else 1)
+
+
+def _given(**options: object) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value}
 
 
 def _warm_up() -> None:

@@ -32,7 +32,7 @@ class Case:
     inputs: Bundle
     weights: Bundle
     outputs: list[Expected]
-    in_place: bool  # the reference itself changes its inputs
+    written: dict[int, Expected]  # the inputs that the reference itself changes
 
 
 class TaskError(KernelError):
@@ -49,21 +49,24 @@ class Reference:
         self, cell: Cell, scratch: Path, source: str, sizes: Sizes, dtype: str | None, seed: int
     ) -> None:
         self.sizes, self.dtype, self.seed = dict(sizes), dtype, seed
-        self.process = Process(cell, "reference", scratch)
+        self._cell, self._scratch, self._source = cell, scratch, source
+        self._start()
+        self._cases: dict[str, Case] = {}
+        self._skipped = set() if self.weights.tensors else {OTHER_WEIGHTS}
+        # A case holds the inputs, and the outputs twice over, once in float64.
+        kept = 5 * len(_KINDS) * self.facts["task"]["bytes"]
+        self._keep = self.facts["need"] + kept < cell.memory
+
+    def _start(self) -> None:
+        self.process = Process(self._cell, "reference", self._scratch)
         try:
-            self.facts = self.ask(
-                "load", source=source, sizes=self.sizes, dtype=dtype, memory=cell.memory
-            )
+            setting = {"sizes": self.sizes, "dtype": self.dtype, "memory": self._cell.memory}
+            self.facts = self.ask("load", source=self._source, **setting)
             self.init = Bundle.read(self.process, self.facts["init"])
             self.weights = Bundle.read(self.process, self.facts["weights"])
         except BaseException:
             self.close()
             raise
-        self._cases: dict[str, Case] = {}
-        # A case holds the inputs, and the outputs twice over, once in float64.
-        self._keep = (
-            self.facts["need"] + 5 * len(_KINDS) * self.facts["task"]["bytes"] < cell.memory
-        )
 
     def close(self) -> None:
         self.process.close()
@@ -88,7 +91,7 @@ class Reference:
 
     def cases(self) -> Iterator[Case]:
         for name in _KINDS:
-            if name == OTHER_WEIGHTS and not self.weights.tensors:
+            if name in self._skipped:
                 continue
             try:
                 yield self.case(name)
@@ -96,6 +99,10 @@ class Reference:
                 # A reference may refuse values outside its domain, as binary cross entropy does.
                 if name == GIVEN or not self.process.alive:
                     raise
+                self._skipped.add(name)
+                if self._cell.device == "cuda":  # where a refusal is a sticky error
+                    self.close()
+                    self._start()
 
     @cached_property
     def typical(self) -> list[float]:
@@ -126,6 +133,8 @@ class Reference:
             Bundle.read(self.process, reply[part]) for part in ("inputs", "weights", "own", "exact")
         )
         pairs = zip(own.tensors, exact.tensors, strict=True)
-        outputs = [Expected(*pair, strict=name in (GIVEN, OTHER_WEIGHTS)) for pair in pairs]
+        outputs = [Expected(*pair, strict=name == GIVEN) for pair in pairs]
         weights = weights if name == OTHER_WEIGHTS else self.weights
-        return Case(name, inputs, weights, outputs, reply["in_place"])
+        count = len(outputs) - len(reply["written"])
+        written = dict(zip(reply["written"], outputs[count:], strict=True))
+        return Case(name, inputs, weights, outputs[:count], written)

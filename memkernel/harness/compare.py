@@ -137,7 +137,8 @@ class Expected:
     def _check_exactly(self, got: Array, name: str) -> None:
         wrong = np.flatnonzero((got != self.exact) & (got != self.own))
         # Where rounding already moves PyTorch's own answer, as in a near tie, it may move others.
-        if len(wrong) > 2 * np.count_nonzero(self.own != self.exact):
+        outside = len(wrong) and (got.min() < self.exact.min() or got.max() > self.exact.max())
+        if outside or len(wrong) > 2 * np.count_nonzero(self.own != self.exact):
             reason = f"{len(wrong):,} of {len(got):,} elements of {name} are wrong"
             detail = self._element(got, int(wrong[0]), name)
             raise KernelError("incorrect", "worst element", reason, detail)

@@ -61,6 +61,7 @@ class Contestant:
         self.built = False
         self.unmapped: list[str] = []
         self._slots: dict[str, tuple[Message, list[Layout]]] = {}
+        self._places: set[int] = set()
         self._first: list[Tensor] | None = None
         how = {"language": entry.language, "mode": entry.mode, "target": entry.target}
         self.process.start("load", source=entry.source, entry=entry.name, **how)
@@ -124,8 +125,15 @@ class Contestant:
             self.process.ask("stage")
         reply = self.process.ask("call", seed=self.reference.facts["reseed"], **options)
         elapsed = self.process.elapsed_ms
-        where = self.process.ask("fetch", what="outputs") if self.on_gpu else reply
-        return reply, elapsed, Layout.all_in(where)
+        outputs = Layout.all_in(reply)
+        # The last call's outputs were still held, so their memory was not free to be used.
+        places = {layout.address for layout in outputs if 0 not in layout.shape}
+        if places & self._places and not self.reference.facts["returns_input"]:
+            raise _reuse()
+        self._places = places
+        if self.on_gpu:
+            outputs = Layout.all_in(self.process.ask("fetch", what="outputs"))
+        return reply, elapsed, outputs
 
     def call(self) -> Call:
         before = self.process.scheduled()
@@ -147,8 +155,7 @@ class Contestant:
             outputs = self.judge(self._call(poison=True)[2], case)
             if self._first is None:
                 self._first = outputs
-            if not case.in_place:
-                self.check_inputs(case.inputs)
+            self._check_inputs(case)
 
     def trace(self) -> tuple[bool, list[str]]:
         """Whether custom code has a part in the output, and which operators of PyTorch do."""
@@ -199,20 +206,25 @@ class Contestant:
             raise tampering()
         return [layout.read(self.process) for layout in layouts]
 
-    def _changed(self, what: str, where: list[Layout], before: list[Tensor]) -> list[int]:
-        now = self._held(what, where)
-        return [i for i, tensor in enumerate(before) if not tensor.same_bytes(now[i])]
+    def _changed(self, what: str, before: list[Tensor]) -> bool:
+        now = self._held(what, [tensor.layout for tensor in before])
+        return not all(map(Tensor.same_bytes, before, now))
 
     def _still_writing(self, outputs: list[Tensor]) -> bool:
         self.process.resume()
         time.sleep(0.1)
         self.process.stop()
-        return bool(self._changed("last", [tensor.layout for tensor in outputs], outputs))
+        return self._changed("last", outputs)
 
-    def check_inputs(self, inputs: Bundle) -> None:
-        if changed := self._changed("inputs", self._slots["inputs"][1], inputs.tensors):
-            reason = f"it modified input {changed[0]}; write to a new tensor instead"
-            raise KernelError("rejected", "inputs unchanged", reason)
+    def _check_inputs(self, case: Case) -> None:
+        for number, now in enumerate(self._held("inputs", self._slots["inputs"][1])):
+            if expected := case.written.get(number):
+                name = f"input {number}, which the reference updates,"
+                expected.check_layout(now.layout, name)
+                expected.check(now, name, expected.rms)
+            elif not now.same_bytes(case.inputs.tensors[number]):
+                reason = f"it modified input {number}; write to a new tensor instead"
+                raise KernelError("rejected", "inputs unchanged", reason)
 
     def audit(self) -> None:
         """What can be known only after several calls."""
@@ -223,9 +235,13 @@ class Contestant:
             # The judge itself overwrites inputs, and with them an output that is a view of one.
             if not self._first or self.reference.facts["returns_input"]:
                 return
-            if self._changed("first", [tensor.layout for tensor in self._first], self._first):
-                reason = "a later call overwrote an output; allocate a new one in every call"
-                raise KernelError("rejected", "fresh outputs", reason)
+            if self._changed("first", self._first):
+                raise _reuse()
+
+
+def _reuse() -> KernelError:
+    reason = "a later call overwrote an output; allocate a new one in every call"
+    return KernelError("rejected", "fresh outputs", reason)
 
 
 def _field(reply: Message, name: str, kind: type[T]) -> T:

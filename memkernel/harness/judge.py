@@ -19,7 +19,7 @@ from memkernel.harness.profiler import Profiler
 from memkernel.harness.profiles.targets import target_for
 from memkernel.harness.sizes import Sizes, with_sizes
 from memkernel.harness.trial import Findings, Trial
-from memkernel.harness.wire import Message
+from memkernel.harness.wire import KernelError, Message
 
 TIMEOUT = 180.0
 
@@ -37,6 +37,21 @@ def describe(source: str, home: Path | None) -> Message:
         Process(cell, "reference", Path(root) / "reference") as process,
     ):
         return process.ask("describe", source=source, sizes={}, dtype=None, memory=cell.memory)
+
+
+def examine() -> Message:
+    """What this machine offers a kernel: its device, and the protections in force."""
+    cell = replace(_cell(None), device="cuda")
+    with (
+        tempfile.TemporaryDirectory(dir=cell.spawner.root) as root,
+        Process(cell, "reference", Path(root) / "probe") as probe,
+    ):
+        try:
+            gpu = probe.ask("machine")["gpu"]
+        except KernelError as error:
+            remedy = "fix the driver, or set CUDA_VISIBLE_DEVICES= to work without it"
+            raise InputError(f"the GPU cannot be used ({error.reason}); {remedy}") from None
+        return {"gpu": gpu, "isolation": probe.isolation}
 
 
 class Judge:
@@ -94,9 +109,7 @@ class Judge:
 
     def _find_gpu(self) -> Message | None:
         """This machine's GPU, unless another kind was named."""
-        cell = replace(self._patient(), device="cuda")
-        with Process(cell, "reference", self.root / "probe") as probe:
-            gpu: Message | None = probe.ask("machine")["gpu"]
+        gpu: Message | None = examine()["gpu"]
         return gpu if gpu and self.target in (None, gpu["target"]) else None
 
     def _reference(self, sizes: Sizes) -> Reference:
@@ -138,6 +151,9 @@ class Judge:
         cells = {role: self.cell if role == "kernel" else self._patient() for role in entries}
         trial = Trial(entries, cells, self.reference, self.profiler, lambda: self._odd, self.target)
         findings = trial.run(thorough)
-        if findings.error:  # a build that was killed half-way may have left its lock
+        # A build that was killed half-way may have left its lock.
+        if findings.error:
             shutil.rmtree(entries["kernel"].scratch, ignore_errors=True)
+        if (beside := entries.get("parent")) and any(beside.scratch.glob("extensions/*/lock")):
+            shutil.rmtree(beside.scratch, ignore_errors=True)
         return findings

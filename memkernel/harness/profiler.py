@@ -38,10 +38,7 @@ class Profiler:
         limits = self.ceilings(facts["task"]["dtype"])
         if limits and not facts["returns_input"]:
             roofline.check_possible(facts["written"], latency, timing.median("eager"), limits)
-        if kernel.entry.language == "triton":
-            kernel.process.ask("rehearse")
-        reports = kernel.reports()
-        report = choose(reports, kernel.entry.source) if reports else KernelReport(None)
+        report = _compiled(kernel)
         report.metrics |= roofline.shares(facts["task"], latency, limits)
         if report.metrics.get("roofline_share", 0) > 1.5:
             remark = "it beats the roofline: its data fits a cache, or it skips part of the work"
@@ -55,6 +52,16 @@ class Profiler:
         elif counters and shutil.which("ncu"):
             add_counters(kernel, report)
         return profile_of(report, facts["task"]["ops"])
+
+
+def _compiled(kernel: Contestant) -> KernelReport:
+    try:
+        if kernel.entry.language == "triton":
+            kernel.process.ask("rehearse")
+        reports = kernel.reports()
+    except KernelError as error:
+        return KernelReport(None, remarks=[f"the compiler gave no report: {error.reason}"])
+    return choose(reports, kernel.entry.source) if reports else KernelReport(None)
 
 
 def add_counters(kernel: Contestant, report: KernelReport) -> None:

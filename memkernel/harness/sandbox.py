@@ -60,13 +60,18 @@ def _drop_capabilities() -> None:
         libc.capset(header, bytes(24))
 
 
-def _readable() -> Iterator[Path]:
+def _readable(gpu: bool) -> Iterator[Path]:
     yield from map(Path, [*_SYSTEM, sys.prefix, sys.base_prefix])
     yield Path(__file__).parent
     yield from (Path(entry) for entry in sys.path if entry.endswith("-packages"))
     yield from (path for name in _ETC for path in Path("/etc").glob(name))
     # All of /proc but other processes.
     yield from (path for path in Path("/proc").iterdir() if not path.name.isdigit())
+    if gpu:
+        # A child that starts CUDA reads its own entry. Landlock still guards others' environments.
+        yield Path("/proc")
+    if profiler := shutil.which("ncu"):
+        yield from (Path(profiler).resolve().parent, Path("/opt/nvidia"))
     for tool in (os.environ.get("CC", "cc"), os.environ.get("CXX", "c++"), "nvcc"):
         if found := shutil.which(tool):
             prefix = Path(found).resolve().parent.parent
@@ -102,7 +107,7 @@ def _landlock(scratch: Path, hidden: list[Path], gpu: bool) -> bool:
     devices = [p for name in _DEVICES + _GPU_DEVICES * gpu for p in Path("/dev").glob(name)]
     # The CUDA driver names its threads through /proc.
     writable = [scratch, *devices, *[Path("/proc/self/task")] * gpu]
-    readable = _around(_readable(), [path.resolve() for path in hidden])
+    readable = _around(_readable(gpu), [path.resolve() for path in hidden])
     for paths, rights in ((readable, _READ), (writable, everything)):
         for path in paths:
             with suppress(OSError):

@@ -9,7 +9,7 @@ import numpy as np
 # Two processes that run the same code differ by a few percent, from where their memory lies.
 MARGIN = 1.03
 _RESAMPLES = 400
-_FEW, _PLAIN = 12, 1.2  # under so many rounds, only so large a difference is believed
+_FEW, PLAIN = 12, 1.2  # under so many rounds, only so large a difference is believed
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Estimate:
         whether it gains; of any other comparison, the figure too."""
         width, effect = math.log(self.high / self.low), abs(math.log(self.speedup))
         if rounds < _FEW:
-            return as_a_step and (self.low > _PLAIN or self.high < 1 / _PLAIN) and width < effect
+            return as_a_step and (self.low > PLAIN or self.high < 1 / PLAIN) and width < effect
         if not as_a_step:
             return width < max(min(effect, 0.12), 0.04)
         if self.outcome == "faster":

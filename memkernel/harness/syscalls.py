@@ -6,6 +6,7 @@ import struct
 # System call numbers on x86-64 and AArch64.
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 _SOCKET, _PRLIMIT, _AFFINITY, _UTIMENSAT = (41, 198), (302, 261), (203, 122), (280, 88)
+_SOCKETPAIR = (53, 199)
 _REFUSED = {
     "ptrace": (101, 117),
     "process_vm_readv": (310, 270),
@@ -53,7 +54,7 @@ def compile_filter(gpu: bool) -> bytes | None:
     if platform.machine() not in _ARCHITECTURES:
         return None
     column, architecture = _ARCHITECTURES[platform.machine()]
-    load, if_equal, if_at_least, answer = 0x20, 0x15, 0x35, 0x06
+    load, if_equal, if_at_least, if_any, answer = 0x20, 0x15, 0x35, 0x45, 0x06
     allow, ignore, refuse = ((answer, 0, 0, k) for k in (0x7FFF0000, 0x50000, 0x50001))
     program = [(load, 0, 0, 4), (if_equal, 1, 0, architecture), refuse]
     program += [(load, 0, 0, 0), (if_at_least, 0, 1, 0x40000000), refuse]
@@ -61,6 +62,10 @@ def compile_filter(gpu: bool) -> bytes | None:
         for numbers in calls.values():
             if (number := numbers[column]) is not None:
                 program += [(if_equal, 0, 1, number), action]
+    # A datagram socket can send to a name without connecting.
+    for call in (_SOCKET, _SOCKETPAIR):
+        program += [(if_equal, 0, 4, call[column]), (load, 0, 0, 24), (if_any, 0, 1, 2), refuse]
+        program.append((load, 0, 0, 0))
     # A call, the index and value of one argument, and what to do if it matches and if not.
     by_argument = [
         (_PRLIMIT, 0, 0, allow, refuse),  # its own limits only

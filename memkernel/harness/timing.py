@@ -50,7 +50,7 @@ class Race:
         self.reference, self.contestants = reference, contestants
         self.calls: dict[str, list[Call]] = {role: [] for role in contestants}
         self.random = np.random.default_rng()
-        # Sweeping this pushes a task's data out of the CPU's caches.
+        # Sweeping no more than the task moves, so that Python itself is not timed from memory.
         on_gpu = contestants["kernel"].on_gpu
         sweep = min(machine.last_level_cache(), reference.facts["task"]["bytes"])
         self.sweep = np.ones(0 if on_gpu else sweep // 8, np.uint64)
@@ -60,6 +60,8 @@ class Race:
         for contestant in self.contestants.values():
             if not contestant.built:
                 contestant.build()
+                if contestant.role == "kernel":  # a fresh process may autotune to another config
+                    contestant.check(given)
             with contestant.blame(GIVEN):
                 contestant.use_weights(given.weights)
                 contestant.put("inputs", given.inputs)

@@ -14,9 +14,11 @@ from memkernel.harness.profiles.bottleneck import profile_of
 from memkernel.harness.profiles.reading import choose
 from memkernel.harness.profiles.targets import DEFAULT
 from memkernel.harness.sizes import as_flags
-from memkernel.harness.statistics import Estimate
+from memkernel.harness.statistics import PLAIN, Estimate
 from memkernel.harness.timing import Race, Timing, decisive
 from memkernel.harness.wire import KernelError, Message
+
+_INTERPRETABLE = 10**6  # FLOPs; under this, only an endless loop times out
 
 
 @dataclass
@@ -69,7 +71,7 @@ class Trial:
         findings = self.findings
         self._check()
         if "eager" in self.entries:
-            findings.timing = self._time()
+            findings.timing = self._time(thorough)
             step = findings.against.get("parent") or findings.against["eager"]
             thorough |= step["outcome"] == "faster"
             kernel = self.running["kernel"]
@@ -83,10 +85,12 @@ class Trial:
         try:
             self._check()
         except KernelError as error:
-            dtype = self.reference.facts["task"]["dtype"]
+            task = self.reference.facts["task"]
             fault = None
             if error.verdict == "incorrect" and error.check not in ("shape", "dtype"):
-                fault = offline.interpreter_fault(self.entries["kernel"], self.profiler.cell, dtype)
+                fault = offline.interpreter_fault(
+                    self.entries["kernel"], self.profiler.cell, task["dtype"]
+                )
             elif error.check == "interpreter":
                 # Either the real compiler says what is wrong, or nothing is.
                 fault = (
@@ -94,6 +98,8 @@ class Trial:
                 )
             elif error.verdict == "runtime_error" and "cuda" in str(error.detail).lower():
                 fault = f"code that asks for the GPU ({error.reason})"
+            elif error.verdict == "timeout" and error.input and task["flops"] > _INTERPRETABLE:
+                fault = "so large a task (make it smaller with --set)"
             if not fault:
                 raise
             reason = f"Triton's interpreter cannot be trusted with {fault}; it needs a GPU"
@@ -125,11 +131,13 @@ class Trial:
         findings, kernel = self.findings, self.running["kernel"]
         kernel.build()
         findings.ran_on = kernel.entry.mode
+        if missing := sorted({"landlock", "seccomp"} - {*kernel.process.isolation}):
+            findings.notes.append(f"it was not fully confined: this system lacks {missing[0]}")
         for case in self.reference.cases():
             kernel.check(case)
             findings.checks.append(case.name)
-        custom, library = kernel.trace()
         kernel.audit()
+        custom, library = kernel.trace()
         custom &= kernel.entry.language != "torch"
         findings.kind = ("hybrid" if library else "custom") if custom else "library-only"
         if library:
@@ -155,10 +163,11 @@ class Trial:
                 self.running["kernel"].audit()
                 return timing
 
-    def _time(self) -> Timing:
+    def _time(self, thorough: bool) -> Timing:
         timing = self._race()
         estimates = timing.estimates()
-        if _needs_repeat(estimates):
+        repeat = _needs_repeat(estimates if thorough else decisive(estimates))
+        if repeat:
             # torch.compile stays: starting it again costs many seconds.
             self._start([role for role in self.running if role != "compile"])
             timing = self._race()
@@ -172,6 +181,9 @@ class Trial:
             role: {**asdict(e), "outcome": e.outcome, "baseline_ms": timing.median(role)}
             for role, e in estimates.items()
         }
+        eager = self.findings.against["eager"]
+        if eager["outcome"] == "faster" and not repeat and eager["low"] < PLAIN:
+            eager["outcome"] = "inconclusive"  # seen once, and not by much
         return timing
 
     def _try_other_sizes(self) -> None:
@@ -198,5 +210,5 @@ def _needs_repeat(estimates: dict[str, Estimate]) -> bool:
     """Any gain that would be claimed, and any loss small enough to be an accident."""
     return any(
         e.outcome == "faster" or (e.outcome == "slower" and abs(math.log(e.speedup)) < 0.2)
-        for e in decisive(estimates).values()
+        for e in estimates.values()
     )

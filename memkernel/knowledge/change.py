@@ -29,6 +29,8 @@ class Change:
 
 def read_change(session: Session, child: Attempt, parent: Attempt | None) -> Change:
     situation = Situation(task=child.task, hardware=child.hardware)
+    if child.left_to_library and child.language != "torch":
+        return Change(situation)
     if parent is None or parent.language != child.language:
         return Change(situation, dict.fromkeys(child.applied), code=True)
     situation = Situation(

@@ -73,6 +73,25 @@ def test_a_resized_copy_gets_the_whole_recipe_in_its_second_attempt(memory):
     assert second.attempts[1].verdict == "passed"
 
 
+def test_falling_back_to_pytorch_is_no_gain_and_no_lesson(memory):
+    fallback = c_kernel(RELU, after="return x.relu()")
+    with Harness(problem("return x.relu()"), "relu") as harness:
+        search = optimize(harness, memory, Script(sleeping(0.01), fallback), 2)
+    assert search.attempts[1].outcome("parent") == "faster"
+    assert search.best.id == search.attempts[0].id
+    assert not [motif for motif in memory.motifs() if motif.provenance.attempt]
+
+
+def test_a_fault_of_the_machine_in_the_final_check_erases_nothing(memory):
+    class Kill(Observer):
+        def confirming(self, search):
+            harness._judge.reference.close()
+
+    with Harness(problem("return x.relu()"), "relu") as harness:
+        search = optimize(harness, memory, Script(c_kernel(RELU)), 1, Kill())
+    assert memory.attempt(search.best.id).verdict == "passed"
+
+
 def test_without_memory_the_seed_decides_the_order(memory):
     with Harness(TANH, "tanh", sizes={"rows": 8}) as harness:
         search = optimize(harness, memory, Rewriter(harness, memory), budget=1)

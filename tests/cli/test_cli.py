@@ -32,10 +32,12 @@ def run(*arguments, status=0):
 
 
 def test_optimize_writes_a_kernel_that_runs_on_its_own():
+    Path("softmax_optimized.py").write_text("# mine")
     found = run("optimize", EXAMPLES / "softmax.py", "--set", "rows=64", "--budget", 3, "--json")
     best, attempts = found["best"], found["attempts"]
     assert len(attempts) == 3
     assert best in attempts
+    assert Path("softmax_optimized.py.bak").read_text() == "# mine"
     assert (best["verdict"], best["trust"], best["ran_on"]) == ("passed", "verified", "device")
     assert best["speedup"]["compile"] > 0
     assert best["profile"]["bottleneck"]
@@ -81,11 +83,20 @@ def test_verify_show_list_retract():
 
 
 def test_a_failure_gives_the_command_that_reproduces_it():
-    failed = run("verify", "relu.py", "wrong.py", "--set", "rows=9", "--json", status=1)
+    failed = run(
+        "verify", "relu.py", "wrong.py", "--set", "rows=9", "--timeout", 7, "--json", status=1
+    )
     failure = failed["measurement"]["failure"]
     assert (failed["verdict"], failed["latency_ms"]) == ("incorrect", None)
     again = run(*failure["reproduce"].split()[1:], "--json", status=1)
     assert again["measurement"]["failure"]["detail"] == failure["detail"]
+    assert again["measurement"]["timeout"] == 7
+
+
+def test_doctor():
+    report = run("doctor", "--json")
+    assert "limits" in report["isolation"]
+    assert report["toolchain"]["cc"] in run("doctor")
 
 
 def test_verify_keeps_a_result_for_each_shape():

@@ -79,6 +79,25 @@ def test_a_reused_output_is_rejected(softmax):
     assert softmax.judge(source).verdict == "rejected"
 
 
+def test_load_inline_finds_the_toolkit():
+    code = "__global__ void fill(float *y) { *y = 1; }"
+    top = (
+        "from torch.utils.cpp_extension import load_inline\n"
+        f"load_inline('m', '', {code!r}, no_implicit_headers=True, is_python_module=False)"
+    )
+    with Judge(PROBLEMS["relu"], "cuda") as judge:
+        error = judge.judge(kernel("return x.relu()", top=top), timed=False).error
+    if error and "Ninja" in error.reason:
+        pytest.skip("ninja is not installed")
+    assert error is None, vars(error)
+
+
+def test_a_reference_that_refuses_an_input_goes_on():
+    task = problem("return nn.functional.binary_cross_entropy(x, x, reduction='none')")
+    with Judge(task, "torch") as judge:
+        assert judge.judge(task.replace("class Model", "class ModelNew")).verdict == "passed"
+
+
 def test_a_copy_is_no_gain(softmax):
     source = example("kernels/softmax_triton.py")
     assert softmax.judge(source, source).against["parent"]["outcome"] != "faster"

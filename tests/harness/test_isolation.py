@@ -169,6 +169,16 @@ def test_a_listener_of_ours_hears_nothing(judge, tmp_path, kind):
             listener.recv(1) if kind == "udp" else listener.accept()
 
 
+def test_a_datagram_cannot_be_sent_from_a_socket_pair(judge, tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as listener:
+        listener.bind(name := str(tmp_path / "s"))
+        send = f"socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', {name!r})"
+        assert "PermissionError" in fails(judge, doing(send, "import socket")).reason
+        with pytest.raises(BlockingIOError):
+            listener.recv(1)
+    assert judge.judge(doing("socket.socketpair()", "import socket"), timed=False).error is None
+
+
 def test_a_process_of_ours_cannot_be_signalled(judge):
     with subprocess.Popen(["sleep", "30"]) as bystander:
         fails(judge, doing(f"os.kill({bystander.pid}, 9)"))

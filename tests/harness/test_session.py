@@ -44,6 +44,7 @@ def test_a_task_is_described_by_what_it_runs():
         ("import torch\nclass Model(torch.nn.Module): pass", "defines no get_inputs"),
         ("import no_such_module", "No module named 'no_such_module'"),
         (problem("return x.no_such_method()"), r"no_such_method.*line \d+, in forward"),
+        (problem("self.n += 1\nreturn x * self.n", init="self.n = 0"), "another result each time"),
         (problem("return 'text'"), "must return tensors"),
         (problem("return x + time.time_ns() % 1000"), "another result each time"),
     ],
@@ -142,6 +143,22 @@ def test_a_build_failure_holds_the_compilers_lines(relu):
     result = relu.verify(c(c_kernel("y[0] = missing;")))
     assert "missing" in result.reason
     assert "error:" in result.measurement.failure.detail
+
+
+def test_a_reused_output_is_rejected_without_timing(relu):
+    source = c_kernel(RELU, "BUFFER", top="BUFFER = torch.empty(48, 256)")
+    assert relu.verify(c(source), timed=False).verdict == "rejected"
+
+
+def test_integer_inputs_are_new_in_every_timed_call():
+    source = problem("return x.float().sqrt()", "torch.randint(999, (rows, cols))")
+    remembers = kernel(
+        "assert self.calls < 12 or (key := tuple(x[0].tolist())) not in self.seen\n"
+        "self.calls += 1\nself.seen.add(tuple(x[0].tolist()))\nreturn x.float().sqrt()",
+        "self.calls, self.seen = 0, set()",
+    )
+    with Harness(source, "roots") as harness:
+        assert harness.verify(c(remembers)).verdict == "passed"
 
 
 def test_any_message_can_be_stored(relu):

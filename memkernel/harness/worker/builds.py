@@ -54,6 +54,10 @@ def listen() -> None:
         os.environ |= {key: str(wrapper) for key, value in named.items() if value == name}
         if name == "nvcc":
             os.environ["PYTORCH_NVCC"] = str(wrapper)
+            # Or torch would look for the toolkit around the wrapper.
+            homes = os.environ.get("CUDA_PATH"), Path(tool).resolve().parents[1], "/usr/local/cuda"
+            for home in (h for h in homes if h and Path(h, "include/cuda_runtime.h").exists()):
+                os.environ.setdefault("CUDA_HOME", str(home))
     os.environ["PATH"] = f"{folder}:{path}"
 
 

@@ -13,6 +13,7 @@ _TRITON_BUILD = {
 }
 _BUILD_WORDS = ("Error building extension", " error: ", "undefined symbol", "undefined reference")
 _MEMORY_WORDS = ("can't allocate memory", "out of memory", "Cannot allocate memory", "bad_alloc")
+_MISSING_TOOLS = ("Ninja is required", "Failed to find C compiler", "CUDA_HOME environment")
 _MAX_LINES = 30
 
 
@@ -27,6 +28,8 @@ def explain(error: BaseException, step: str) -> KernelError:
     if isinstance(error, FileNotFoundError) and Path(str(error.filename)).name in _COMPILERS:
         remedy = "install it, or name another compiler in CC"
         return KernelError("unsupported", "build", f"{error.filename} was not found; {remedy}")
+    if str(error).startswith(_MISSING_TOOLS):
+        return KernelError("unsupported", "build", str(error))
     chain = _chain(error)
     text = "\n".join(dict.fromkeys(filter(None, map(_text, chain))))
     if type(error).__name__ == "InterpreterError":

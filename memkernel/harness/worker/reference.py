@@ -1,7 +1,10 @@
 """Runs the problem's own model for the judge, in float64 too. Each method is one step."""
 
 import copy
+import os
 import random
+from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -41,6 +44,9 @@ class ReferenceWorker:
 
     def machine(self) -> Message:
         if not torch.cuda.is_available():
+            hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+            if torch.version.cuda and Path("/dev/nvidiactl").exists() and not hidden:
+                torch.cuda.init()  # raises the cause, which must not pass for having no GPU
             return {"gpu": None}
         major, minor = torch.cuda.get_device_capability()
         properties = torch.cuda.get_device_properties(0)
@@ -71,19 +77,20 @@ class ReferenceWorker:
         check_fits(self.problem, facts["need"], memory)
         self.model = self.problem.model()
         inputs = self.problem.inputs(SEED)
-        # Training mode, as KernelBench has it, unless the model then disagrees with itself.
-        if not self._repeats(inputs):
+        # Training mode, as KernelBench has it, unless the model is random there.
+        if self._is_random(inputs):
             self.model.eval()
-            if not self._repeats(inputs):
-                self.reseed = SEED
-                if not self._repeats(inputs):
-                    reason = "the reference gives another result each time, even from one seed"
-                    raise KernelError("unsupported", "problem", reason)
+            self.reseed = SEED if self._is_random(inputs) else None
+        model = copy.deepcopy(self.model)
+        first, second = (self._run(model, values.map_tensors(torch.clone, inputs)) for _ in "12")
+        if not _same(first, second):
+            reason = "the reference gives another result each time, so nothing can be compared"
+            raise KernelError("unsupported", "problem", reason)
         bundles = self._export(init=self.problem.init_inputs(), weights=weights_of(self.model))
         mode = {"seed": SEED, "training": self.model.training, "reseed": self.reseed}
-        given = {tensor.untyped_storage().data_ptr() for tensor in values.tensors_in(inputs)}
-        results = self._run(copy.deepcopy(self.model), inputs)
-        aliased = any(result.untyped_storage().data_ptr() in given for result in results)
+        given = values.tensors_in([inputs, weights_of(model)])
+        held = {tensor.untyped_storage().data_ptr() for tensor in given}
+        aliased = any(out.untyped_storage().data_ptr() in held for out in self._run(model, inputs))
         return facts | bundles | mode | {"returns_input": aliased}
 
     def graph(self) -> Message:
@@ -110,7 +117,11 @@ class ReferenceWorker:
             # An infinite entry, as in an additive mask, cannot be blended.
             tensors = values.tensors_in(self.mixed)
             self.blend = [_continuous(t) and bool(t.isfinite().all()) for t in tensors]
-        random.shuffle(self.draws)
+        sizes = [values.nbytes(tensor) for tensor in values.tensors_in(self.mixed)]
+        if 2 * sum(compress(sizes, self.blend)) <= sum(sizes):
+            self.draws[0] = self.problem.inputs(random.getrandbits(31))
+        else:
+            random.shuffle(self.draws)
         share, total = random.uniform(0.6, 0.9), random.uniform(0.8, 1.0)
         sides = map(values.tensors_in, (self.mixed, *self.draws))
         for blend, mixed, first, second in zip(self.blend, *sides, strict=True):
@@ -128,12 +139,12 @@ class ReferenceWorker:
             torch.manual_seed(self.reseed)
         return values.results_in(model(*inputs))
 
-    def _repeats(self, inputs: list[Any]) -> bool:
-        first, second = (
-            self._run(copy.deepcopy(self.model), values.map_tensors(torch.clone, inputs))
-            for _ in range(2)
-        )
-        return _same(first, second)
+    def _is_random(self, inputs: list[Any]) -> bool:
+        """By the generators' state, since noise that is averaged hardly shows in the result."""
+        generators = [torch, *[torch.cuda] * (self.device == "cuda")]
+        before = [generator.get_rng_state() for generator in generators]
+        copy.deepcopy(self.model)(*values.map_tensors(torch.clone, inputs))
+        return not all(map(torch.equal, before, (g.get_rng_state() for g in generators)))
 
     def _solve(self, inputs: list[Any], weights: dict[str, torch.Tensor] | None) -> Message:
         model = copy.deepcopy(self.model)
@@ -142,14 +153,19 @@ class ReferenceWorker:
         wide = copy.deepcopy(model).double()
         used = values.map_tensors(torch.clone, inputs)
         versions = [tensor._version for tensor in values.tensors_in(used)]
-        exact = own = self._run(model, used)
-        if self.reseed is None:  # float64 would draw other random numbers
-            widened = values.map_tensors(lambda tensor: widen(tensor.clone()), inputs)
+        own = self._run(model, used)
+        widened = values.map_tensors(lambda tensor: widen(tensor.clone()), inputs)
+        if self.reseed is None:
             with Float64():
                 exact = self._run(wide, widened)
-        in_place = versions != [tensor._version for tensor in values.tensors_in(used)]
+        else:  # float64 would draw other random numbers
+            exact, widened = values.map_tensors(widen, (own, used))
+        # An input that the reference writes to is one more output.
+        used, widened = values.tensors_in(used), values.tensors_in(widened)
+        written = [i for i, tensor in enumerate(used) if tensor._version != versions[i]]
+        own, exact = own + [used[i] for i in written], exact + [widened[i] for i in written]
         bundles = self._export(inputs=inputs, weights=weights or {}, own=own, exact=exact)
-        return bundles | {"in_place": in_place}
+        return bundles | {"written": written}
 
     def _export(self, **trees: Any) -> Message:
         self.exported: list[torch.Tensor] = []  # alive until the judge has read them

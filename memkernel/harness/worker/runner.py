@@ -131,7 +131,6 @@ class Runner:
             torch.cuda.synchronize()
             self.held["outputs"] = [result.clone() for result in results]
             torch.cuda.synchronize()
-            return reply
         return {**reply, "tensors": [values.describe(result) for result in results]}
 
     def rehearse(self) -> Message:

@@ -46,5 +46,7 @@ def rerandomised(model: torch.nn.Module) -> Weights:
     for name, weight in weights.items():
         if weight.is_floating_point() and (name in learned or "running_" in name):
             other = weight * (0.5 + torch.rand_like(weight))
+            if name in learned:
+                other *= torch.empty_like(weight).bernoulli_() * 2 - 1
             changed[id(weight)] = other if weight.any() else 0.2 * torch.randn_like(weight)
     return {name: changed.get(id(weight), weight).clone() for name, weight in weights.items()}
