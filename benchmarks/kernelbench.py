@@ -19,8 +19,10 @@ from typing import Any
 
 from sizes import reduced
 
-from memkernel.agent.draft import draft_c
+from memkernel.agent.budget import Budget
+from memkernel.agent.draft import DRAFTERS
 from memkernel.agent.loop import Observer, optimize
+from memkernel.agent.moves import Moves
 from memkernel.agent.rewriter import Rewriter
 from memkernel.agent.search import Proposal, Search
 from memkernel.errors import MemkernelError
@@ -37,6 +39,7 @@ FAMILIES = {
     "losses": [94, 95, 96, 98, 99, 100],
 }
 FAMILY_OF = {number: family for family, numbers in FAMILIES.items() for number in numbers}
+INTERPRETED = (2**14, 2**16)  # elements and operations: the interpreter is slow
 BASELINES = ("eager", "compile")
 
 
@@ -67,7 +70,10 @@ def holds_generated_code(result: Result) -> bool:
 
 
 def draft(harness: Harness) -> Row:
-    result = harness.verify(draft_c(harness.task, harness.graph()), timed=False)
+    kernel = DRAFTERS[harness.language](harness.task, harness.graph())
+    if kernel.language == "torch" and harness.language == "triton":
+        return {"verdict": None, "status": "nothing was generated"}
+    result = harness.verify(kernel, timed=False)
     kind = result.measurement.kind if result.measurement else None
     status = result.reason or kind or result.verdict
     return {"covered": holds_generated_code(result), "verdict": result.verdict, "status": status}
@@ -75,7 +81,7 @@ def draft(harness: Harness) -> Row:
 
 def speed(harness: Harness, memory: Memory, budget: int) -> Row:
     clock = Clock()
-    search = optimize(harness, memory, Rewriter(harness, memory), budget, clock)
+    search = optimize(harness, memory, Rewriter(harness, Moves(memory)), Budget(budget), clock)
     if not (best := search.best):
         return {"status": "no kernel passed", "attempts": clock.attempts}
     # These come from the final measurement in fresh processes, not the one that chose the best.
@@ -90,13 +96,14 @@ def speed(harness: Harness, memory: Memory, budget: int) -> Row:
     }
 
 
-def run(path: Path, measure: Callable[[Harness], Row]) -> Row:
+def run(path: Path, measure: Callable[[Harness], Row], triton: bool = False) -> Row:
     """One problem's row. A refusal with a message and a traceback are told apart."""
     row: Row = {"problem": path.stem, "covered": False, "traceback": None}
     source = path.read_text(encoding="utf-8")
     try:
-        row["sizes"] = reduced(source)
-        with Harness(source, path.stem, sizes=row["sizes"]) as harness:
+        row["sizes"] = reduced(source, *INTERPRETED * triton)
+        target = {"language": "triton", "hardware": "sm_90"} if triton else {}
+        with Harness(source, path.stem, sizes=row["sizes"], **target) as harness:
             return row | measure(harness)
     except MemkernelError as error:
         return row | {"status": f"refused: {error}"}
@@ -132,10 +139,10 @@ def problems(level: Path, wanted: set[int] | None) -> list[Path]:
     return [path for path in found if wanted is None or number_of(path) in wanted]
 
 
-def measure_coverage(level: Path, wanted: set[int] | None) -> Row:
+def measure_coverage(level: Path, wanted: set[int] | None, triton: bool = False) -> Row:
     rows = []
     for path in problems(level, wanted):
-        rows.append(row := run(path, draft))
+        rows.append(row := run(path, draft, triton))
         print(f"{level.name} {path.stem[:48]:48} {row['status'][:100]}", flush=True)
     covered, tracebacks = (sum(bool(r[key]) for r in rows) for key in ("covered", "traceback"))
     print(f"{level.name}: {covered} of {len(rows)} hold generated code; {tracebacks} tracebacks\n")
@@ -181,8 +188,8 @@ def numbers(text: str) -> set[int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("path", type=Path, help="a checkout of ScalingIntelligence/KernelBench")
-    parts = ["level1", "level2", "speed"]
-    parser.add_argument("--part", action="append", choices=parts, help="by default, all three")
+    parts = ["level1", "level2", "triton", "speed"]
+    parser.add_argument("--part", action="append", choices=parts, help="by default, all of them")
     parser.add_argument("--problems", type=numbers, help="such as 19-24,40; by default, all")
     parser.add_argument("--budget", type=int, default=12, help="attempts for each problem")
     parser.add_argument("--json", type=Path, help="save every row to this file")
@@ -198,6 +205,8 @@ def main() -> None:
         for part in args.part or parts:
             if part == "speed":
                 results[part] = measure_speed(root / "level1", args.problems, args.budget)
+            elif part == "triton":
+                results[part] = measure_coverage(root / "level1", args.problems, triton=True)
             else:
                 results[part] = measure_coverage(root / part, args.problems)
             if args.json:

@@ -8,7 +8,7 @@ from memkernel.version import VERSION
 if TYPE_CHECKING:
     from memkernel.errors import InputError, MemkernelError, NotFoundError
     from memkernel.memory import Memory
-    from memkernel.records import Attempt, Lesson, Motif, Report, Suggestion, Task
+    from memkernel.records import Attempt, Lesson, Motif, Report, Suggestion, Task, Wording
 
 __version__ = VERSION
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "Report",
     "Suggestion",
     "Task",
+    "Wording",
 ]
 
 

@@ -31,6 +31,7 @@ from memkernel.records import (
     Task,
     Text,
     Verdict,
+    Wording,
 )
 from memkernel.retrieval import learning
 from memkernel.retrieval.question import Question
@@ -193,11 +194,17 @@ class Memory:
 
     @_checked
     def motifs(
-        self, *, language: Language | None = None, limit: Count = 1000, offset: Count = 0
+        self,
+        *,
+        language: Language | None = None,
+        attempt: Name | None = None,
+        limit: Count = 1000,
+        offset: Count = 0,
     ) -> list[Motif]:
-        """Motifs that have not been retracted, oldest first."""
+        """Motifs that have not been retracted, oldest first. `attempt` is an example of them."""
         with self._database.read() as session:
-            return motifs.listing(session, language, limit, offset)
+            example = find(session, AttemptRow, attempt).id if attempt else None
+            return motifs.listing(session, language, example, limit, offset)
 
     @_checked
     def evidence(self, motif_id: Name) -> Evidence:
@@ -210,6 +217,14 @@ class Memory:
         """Adding the same lesson again returns the same motif."""
         with self._database.write() as session:
             return motifs.view(motifs.add(session, lesson))
+
+    @_checked
+    def revise_motif(self, id: Name, wording: Wording) -> Motif:
+        """Gives a motif a new version. Its code, its rewrite and its evidence stay."""
+        with self._database.write() as session:
+            row = find(session, MotifRow, id)
+            lesson = Lesson(**row.body | wording.model_dump(exclude_none=True))
+            return motifs.view(motifs.save(session, row.id, lesson))
 
 
 def _attempt(session: Session, id: str) -> Attempt:

@@ -14,6 +14,7 @@ from memkernel.records import (
     Result,
     Suggestion,
     Task,
+    Wording,
 )
 
 
@@ -55,3 +56,11 @@ class MemoryLike(Protocol):
     def attempt(self, id: str) -> Attempt: ...
 
     def motif(self, id: str) -> Motif: ...
+
+    def attempts(
+        self, *, run: str | None = None, motif: str | None = None, limit: int = 50
+    ) -> list[Attempt]: ...
+
+    def motifs(self, *, attempt: str | None = None) -> list[Motif]: ...
+
+    def revise_motif(self, id: str, wording: Wording) -> Motif: ...

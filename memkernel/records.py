@@ -12,6 +12,8 @@ Stage = Literal["draft", "repair", "refine"]
 Trust = Literal["verified", "reported", "claimed"]
 Bottleneck = Literal["memory", "compute", "latency", "occupancy", "launch"]
 Outcome = Literal["faster", "slower", "inconclusive"]
+# `best` is the best kernel of a run so far, where that is not the parent.
+Baseline = Literal["parent", "best", "eager", "compile"]
 Verdict = Literal[
     "passed",
     "incorrect",
@@ -53,11 +55,17 @@ class Task(Record):
     shapes: tuple[tuple[Annotated[int, Field(ge=0)], ...], ...] = ()
     dtype: Name | None = None
     source: Source | None = None
-    sizes: dict[Name, JsonValue] = Field({}, description="Overrides of the problem's sizes.")
-    structure: Name | None = Field(None, description="Equal for renamed or resized copies.")
-    tags: tuple[Name, ...] = Field((), description="Facts from tracing, such as `reduce:inner`.")
-    flops: int | None = Field(None, ge=0)
-    bytes: int | None = Field(None, ge=0, description="Inputs, weights and outputs, once each.")
+    sizes: dict[Name, JsonValue] = Field(
+        default={}, description="Overrides of the problem's sizes."
+    )
+    structure: Name | None = Field(default=None, description="Equal for renamed or resized copies.")
+    tags: tuple[Name, ...] = Field(
+        default=(), description="Facts from tracing, such as `reduce:inner`."
+    )
+    flops: int | None = Field(default=None, ge=0)
+    bytes: int | None = Field(
+        default=None, ge=0, description="Inputs, weights and outputs, once each."
+    )
 
 
 class Kernel(Record):
@@ -89,7 +97,9 @@ class Failure(Record):
 
     check: Name
     input: Text | None = None
-    detail: Text | None = Field(None, description="The worst element, or the compiler's lines.")
+    detail: Text | None = Field(
+        default=None, description="The worst element, or the compiler's lines."
+    )
     reproduce: Text | None = None
 
 
@@ -99,9 +109,11 @@ class Measurement(Record):
     host: Name
     version: Name
     threads: int = Field(ge=1)
-    seed: int | None = Field(None, ge=0, description="Draws the same inputs again.")
-    cast: Name | None = Field(None, description="The dtype that the problem was cast to.")
-    target: Name | None = Field(None, description="The GPU that it was asked to compile for.")
+    seed: int | None = Field(default=None, ge=0, description="Draws the same inputs again.")
+    cast: Name | None = Field(default=None, description="The dtype that the problem was cast to.")
+    target: Name | None = Field(
+        default=None, description="The GPU that it was asked to compile for."
+    )
     timeout: Positive | None = None
     tf32: bool = False
     isolation: tuple[Name, ...] = ()
@@ -109,8 +121,8 @@ class Measurement(Record):
     kind: Literal["custom", "hybrid", "library-only"] | None = None
     generality: Literal["general", "shape-specific"] | None = None
     samples_ms: tuple[Positive, ...] = ()
-    faults_per_call: float | None = Field(None, ge=0)
-    against: dict[Literal["parent", "eager", "compile"], Comparison] = {}
+    faults_per_call: float | None = Field(default=None, ge=0)
+    against: dict[Baseline, Comparison] = {}
     failure: Failure | None = None
     notes: tuple[Text, ...] = ()
 
@@ -120,7 +132,7 @@ class Profile(Record):
 
     bottleneck: Bottleneck | None = None
     reason: Text | None = None
-    kernel: Text | None = Field(None, description="The function that the figures describe.")
+    kernel: Text | None = Field(default=None, description="The function that the figures describe.")
     metrics: dict[Name, float] = {}
     remarks: tuple[Text, ...] = ()
 
@@ -149,10 +161,10 @@ class Result(Record):
 
     @property
     def left_to_library(self) -> bool:
-        """Whether PyTorch did all the work, so that the timing says nothing of the kernel's code."""
+        """Whether PyTorch did all the work, so that the timing says nothing of its own code."""
         return self.measurement is not None and self.measurement.kind == "library-only"
 
-    def outcome(self, baseline: Literal["parent", "eager", "compile"]) -> Outcome | None:
+    def outcome(self, baseline: Baseline) -> Outcome | None:
         """The harness's finding against a baseline, or None if it made no such comparison."""
         comparison = self.measurement.against.get(baseline) if self.measurement else None
         return comparison.outcome if comparison else None
@@ -164,9 +176,10 @@ class Generation(Record):
     model: Name
     prompt: Source
     reply: Source
-    input_tokens: int | None = Field(None, ge=0)
-    output_tokens: int | None = Field(None, ge=0)
-    dollars: float | None = Field(None, ge=0)
+    finish: Literal["cut off", "refused"] | None = None
+    input_tokens: int | None = Field(default=None, ge=0)
+    output_tokens: int | None = Field(default=None, ge=0)
+    dollars: float | None = Field(default=None, ge=0)
 
 
 class Report(Result):
@@ -176,12 +189,14 @@ class Report(Result):
     language: Language
     source: Source | None = None
     params: Params = {}
-    key: Name | None = Field(None, description="Makes a retry harmless.")
+    key: Name | None = Field(default=None, description="Makes a retry harmless.")
     run: Name | None = None
-    stage: Stage | None = Field(None, description="By default, it follows from the parent.")
+    stage: Stage | None = Field(default=None, description="By default, it follows from the parent.")
     parent: Name | None = None
     suggestion: Name | None = None
-    applied: tuple[Name, ...] = Field((), description="Ids of the motifs that were applied.")
+    applied: tuple[Name, ...] = Field(
+        default=(), description="Ids of the motifs that were applied."
+    )
     generation: Generation | None = None
 
 
@@ -224,13 +239,25 @@ class Lesson(Record):
     language: Language
     stage: Stage = "refine"
     symptom: Text = ""
-    requires: tuple[Name, ...] = Field((), description="Tags that must all be present.")
-    excludes: tuple[Name, ...] = Field((), description="Tags that must all be absent.")
+    requires: tuple[Name, ...] = Field(default=(), description="Tags that must all be present.")
+    excludes: tuple[Name, ...] = Field(default=(), description="Tags that must all be absent.")
     before: Text
     after: Text
-    avoid: Text = Field("", description="When not to use it.")
-    rewrite: tuple[dict[str, JsonValue], ...] = Field((), description="Steps that apply it.")
+    avoid: Text = Field(default="", description="When not to use it.")
+    rewrite: tuple[dict[str, JsonValue], ...] = Field(
+        default=(), description="Steps that apply it."
+    )
     provenance: Provenance = Provenance(origin="written")
+
+
+class Wording(Record):
+    """A change to the words and preconditions of a motif. What is left out stays."""
+
+    title: Name | None = None
+    symptom: Text | None = None
+    requires: tuple[Name, ...] | None = None
+    excludes: tuple[Name, ...] | None = None
+    avoid: Text | None = None
 
 
 class Motif(Lesson):
@@ -279,8 +306,12 @@ class Suggestion(Record):
 
     id: Name
     items: tuple[Item, ...] = ()
-    kernels: tuple[Attempt, ...] = Field((), description="The best for this task or its nearest.")
-    pitfalls: tuple[Attempt, ...] = Field((), description="Failures and regressions met there.")
+    kernels: tuple[Attempt, ...] = Field(
+        default=(), description="The best for this task or its nearest."
+    )
+    pitfalls: tuple[Attempt, ...] = Field(
+        default=(), description="Failures and regressions met there."
+    )
 
 
 class Ranked(Record):

@@ -19,12 +19,16 @@ def apply_motif(motif: Motif, parent: Kernel) -> Kernel | None:
         return None  # A teammate's motif may be malformed, or need a newer memkernel.
 
 
+def is_tunable(name: str) -> bool:
+    return any(word in name.upper() for word in _TUNABLE)
+
+
 def variants(parent: Kernel) -> list[Kernel]:
     """The kernel with one param doubled or halved; a count of stages moves by one."""
     return [
         with_params(parent, {name: other})
         for name, value in parent.params.items()
-        if type(value) is int and any(word in name.upper() for word in _TUNABLE)
+        if type(value) is int and is_tunable(name)
         for other in ((value + 1, value - 1) if "STAGES" in name else (value * 2, value // 2))
         if 0 < other <= _LARGEST
     ]

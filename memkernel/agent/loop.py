@@ -1,6 +1,9 @@
 """Retrieve, generate, verify, remember."""
 
-from memkernel.agent.search import Generator, Proposal, Search, kernel_of
+from typing import Any
+
+from memkernel.agent.budget import Budget, SpentError
+from memkernel.agent.search import Generator, Proposal, Search, Unusable, kernel_of
 from memkernel.harness.session import Harness
 from memkernel.protocol import MemoryLike
 from memkernel.records import BLAMELESS, Attempt, Report
@@ -20,25 +23,33 @@ def optimize(
     harness: Harness,
     memory: MemoryLike,
     generator: Generator,
-    budget: int,
+    budget: Budget,
     observer: Observer | None = None,
+    search: Search | None = None,
 ) -> Search:
-    """Makes up to `budget` attempts. Each is recorded before the next begins."""
+    """Each attempt is recorded before the next begins, so that a `search` can be resumed."""
     observer = observer or Observer()
-    search = Search(harness.task, harness.hardware, harness.language)
-    while len(search.attempts) < budget and (proposal := generator.propose(search)):
-        observer.trying(search, proposal)
-        attempt = make_attempt(harness, memory, proposal, run=search.run)
-        search.add(attempt)
-        observer.recorded(search, proposal, attempt)
-    while (best := search.best) and best.latency_ms is not None:
+    search = search or Search(harness.task, harness.hardware, harness.language)
+    try:
+        while len(search.attempts) < budget.attempts:
+            budget.check_time(search.seconds)
+            if not (proposal := generator.propose(search)):
+                break
+            observer.trying(search, proposal)
+            attempt = make_attempt(harness, memory, proposal, run=search.run, best=search.best)
+            search.add(attempt, proposal.q)
+            observer.recorded(search, proposal, attempt)
+    except SpentError as spent:
+        search.stopped = str(spent)
+    # The best so far was picked for looking good, and has not met torch.compile.
+    while (best := search.best) and best.latency_ms and not best.speedup.compile:
         observer.confirming(search)
         result = harness.verify(kernel_of(best), thorough=True, against_compile=True)
-        if result.verdict in BLAMELESS:
+        if result.verdict not in BLAMELESS:
+            search.confirm(memory.confirm(best.id, result))
+        if result.verdict in ("passed", *BLAMELESS):
             break
-        search.confirm(memory.confirm(best.id, result))
-        if result.verdict == "passed":
-            break
+    generator.reflect(search)
     return search
 
 
@@ -48,22 +59,31 @@ def make_attempt(
     proposal: Proposal,
     *,
     run: str | None = None,
+    best: Attempt | None = None,
     thorough: bool = False,
     against_compile: bool = False,
 ) -> Attempt:
-    """Verifies one kernel, beside its parent if that one passed, and records it."""
-    parent = proposal.parent
-    baseline = kernel_of(parent) if parent and parent.verdict == "passed" else None
-    result = harness.verify(
-        proposal.kernel, baseline, thorough=thorough, against_compile=against_compile
-    )
+    """Verifies one kernel, beside its parent and the best so far, and records it."""
+    kernel, parent = proposal.kernel, proposal.parent
+    found: dict[str, Any]
+    if isinstance(kernel, Unusable):
+        found = vars(kernel) | {"hardware": harness.hardware, "language": harness.language}
+    else:
+        result = harness.verify(
+            kernel,
+            kernel_of(parent) if parent and parent.verdict == "passed" else None,
+            best=kernel_of(best) if best and (not parent or best.id != parent.id) else None,
+            thorough=thorough,
+            against_compile=against_compile,
+        )
+        found = dict(result) | dict(kernel)
     report = Report(
-        **dict(result),
-        **dict(proposal.kernel),
+        **found,
         task=harness.task,
         run=run,
         parent=parent.id if parent else None,
         suggestion=proposal.suggestion,
         applied=proposal.applied,
+        generation=proposal.generation,
     )
     return memory.record(report)

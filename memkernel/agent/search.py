@@ -1,11 +1,13 @@
 """The state of one run, and what a generator offers it."""
 
 import secrets
+import time
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from memkernel.agent.budget import Cost
 from memkernel.code.source import fingerprint
-from memkernel.records import Attempt, Kernel, Language, Q, Task
+from memkernel.records import Attempt, Generation, Kernel, Language, Q, Task, Verdict
 
 
 def kernel_of(attempt: Attempt) -> Kernel:
@@ -13,15 +15,24 @@ def kernel_of(attempt: Attempt) -> Kernel:
 
 
 @dataclass(frozen=True)
+class Unusable:
+    """Why a model's reply gave nothing to verify."""
+
+    verdict: Verdict
+    reason: str
+
+
+@dataclass(frozen=True)
 class Proposal:
     """A kernel to try, and why."""
 
-    kernel: Kernel
+    kernel: Kernel | Unusable
     label: str
     parent: Attempt | None = None
     suggestion: str | None = None
     applied: tuple[str, ...] = ()
     q: Q | None = None
+    generation: Generation | None = None
 
 
 @dataclass
@@ -32,19 +43,46 @@ class Search:
     run: str = field(default_factory=lambda: f"r-{secrets.token_hex(5)}")
     attempts: list[Attempt] = field(default_factory=list)
     leaders: list[Attempt] = field(default_factory=list)  # each beat the one before it
-    _seen: set[str] = field(default_factory=set)
+    forecasts: dict[str, Q] = field(default_factory=dict)  # by attempt
+    reflections: list[Generation] = field(default_factory=list)
+    revised: list[str] = field(default_factory=list)
+    stopped: str | None = None  # why, if before its attempts ran out
+    started: float = field(default_factory=time.monotonic)
+    _seen: dict[str, Attempt] = field(default_factory=dict)
 
     @property
     def best(self) -> Attempt | None:
         return self.leaders[-1] if self.leaders else None
 
-    def is_new(self, kernel: Kernel) -> bool:
-        return fingerprint(kernel.source) not in self._seen
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
 
-    def add(self, attempt: Attempt) -> None:
+    @property
+    def calls(self) -> list[Generation]:
+        return [a.generation for a in self.attempts if a.generation] + self.reflections
+
+    @property
+    def cost(self) -> Cost:
+        return Cost.of(self.calls)
+
+    def earlier(self, kernel: Kernel) -> Attempt | None:
+        """The attempt that has already measured this kernel."""
+        return self._seen.get(fingerprint(kernel.source))
+
+    def children(self, parent: Attempt) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.parent == parent.id]
+
+    def add(self, attempt: Attempt, forecast: Q | None = None) -> None:
         self.attempts.append(attempt)
-        self._seen.add(fingerprint(attempt.source or ""))
-        gains = attempt.outcome("parent") == "faster" and not attempt.left_to_library
+        if forecast:
+            self.forecasts[attempt.id] = forecast
+        if attempt.source:
+            self._seen[fingerprint(attempt.source)] = attempt
+        against_best = attempt.outcome("best") or (
+            attempt.outcome("parent") if self.best and attempt.parent == self.best.id else None
+        )
+        gains = against_best == "faster" and not attempt.left_to_library
         if attempt.verdict == "passed" and (not self.best or gains):
             self.leaders.append(attempt)
 
@@ -56,4 +94,10 @@ class Search:
 
 class Generator(Protocol):
     def propose(self, search: Search) -> Proposal | None:
-        """The next kernel, which `search` has not seen, or None when nothing is left to try."""
+        """The next kernel, which `search` has not seen, or None when nothing is left to try.
+
+        Raises SpentError rather than go over a budget.
+        """
+
+    def reflect(self, search: Search) -> None:
+        """Writes what the finished run taught into memory."""

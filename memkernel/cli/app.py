@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from memkernel.cli import browse, doctor, run
+from memkernel.cli import browse, doctor, optimize, verify
 from memkernel.cli.output import reporting
 from memkernel.version import VERSION
 
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run.optimize, run.verify, browse.suggest, browse.show, browse.retract):
+for command in (optimize.optimize, verify.verify, browse.suggest, browse.show, browse.retract):
     app.command()(reporting(command))
 app.command("list")(reporting(browse.list_))
 app.command()(reporting(doctor.doctor))

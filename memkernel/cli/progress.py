@@ -26,7 +26,7 @@ _COLUMNS = {
 
 
 class Progress(Observer):
-    def __init__(self, harness: Harness, output: Path, quiet: bool) -> None:
+    def __init__(self, harness: Harness, output: Path | None, quiet: bool) -> None:
         self.output, self.quiet, self.written = output, quiet, False
         self.backup: Path | None = None
         self.console = render.console()
@@ -54,11 +54,17 @@ class Progress(Observer):
         line.rstrip()
         self.console.print(line, soft_wrap=True)
 
+    def resume(self, search: Search) -> None:
+        if search.attempts:
+            self.console.print(f"Going on after {words.count(len(search.attempts), 'attempt')}.")
+
     def trying(self, search: Search, proposal: Proposal) -> None:
         self.status.update(plain(f"verifying {proposal.label}"))
 
     def recorded(self, search: Search, proposal: Proposal, attempt: Attempt) -> None:
-        leads = attempt is search.best
+        self.status.update("choosing the next attempt")
+        if leads := attempt is search.best:
+            self._write(attempt)  # first, so that Ctrl-C on seeing the row keeps its kernel
         expected = proposal.q.speedup if proposal.q else 1  # exactly 1 while there is no evidence
         self._row(
             Text(str(len(search.attempts))),
@@ -71,42 +77,52 @@ class Progress(Observer):
         )
         if attempt.reason:
             self.console.print(plain(f"   {attempt.id}: {attempt.reason}", "dim"), soft_wrap=True)
-        if leads:
-            self._write(attempt)
 
     def confirming(self, search: Search) -> None:
         self.status.update("timing the best against torch.compile")
 
     def _write(self, attempt: Attempt) -> None:
-        if not self.written and self.output.is_file():  # it may hold better work, or a person's
+        if not self.output:
+            return
+        # A file that is there may hold better work, or a person's.
+        if not self.written and self.output.is_file() and not self._holds(attempt):
             self.backup = self.output.with_name(f"{self.output.name}.bak")
             copy_file(self.output, self.backup)
         write_text(self.output, attempt.source or "")
         self.written = True
 
+    def _holds(self, attempt: Attempt) -> bool:
+        return bool(self.output and self.output.read_bytes() == (attempt.source or "").encode())
+
     def finish(self, search: Search) -> None:
         self.status.stop()
         if search.best:
             self._write(search.best)
-        elif self.written and self.output.is_file():
+        elif self.written and self.output and self.output.is_file():
             # It failed its final check.
             self.backup.replace(self.output) if self.backup else self.output.unlink()
         if self.quiet:
             return
         self.console.print()
         self.console.print(plain(_conclusion(search), "bold"), soft_wrap=True)
+        spent = [("stopped", search.stopped), ("cost", words.cost(search.cost))]
+        spent.append(("reworded", ", ".join(search.revised)))
         if not (best := search.best):
-            render.attempt(search.attempts[-1])
+            if search.attempts:
+                render.attempt(search.attempts[-1])
+            render.facts(spent)
             return
         kept = f"; the earlier file is now {self.backup}" if self.backup else ""
         rows = [row for row in render.measured(best) if row[0] not in _LEFT_TO_SHOW]
-        render.facts([("best", best.id), *rows, ("written to", f"{self.output}{kept}")])
+        render.facts([("best", best.id), *rows, *spent, ("written to", f"{self.output}{kept}")])
 
 
 def _conclusion(search: Search) -> str:
     tried = words.count(len(search.attempts), "attempt")
     if not (best := search.best):
         return f"No kernel passed in {tried}."
+    if best.left_to_library and len(search.leaders) == 1:
+        return f"No improvement in {tried}: PyTorch still does all the work."
     if best.latency_ms is None:
         return "The kernel is correct. With no GPU it cannot be timed, so it was not changed."
     # No ratio: these two were not timed in turns.

@@ -9,10 +9,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from memkernel.agent.budget import Cost
 from memkernel.cli import words
 from memkernel.cli.words import plain
 from memkernel.harness.sizes import as_flags
-from memkernel.records import Attempt, Evidence, Motif, Profile, Suggestion
+from memkernel.records import Attempt, Evidence, Generation, Motif, Profile, Suggestion
 
 Row = tuple[str, Text | str | None]
 _FIGURES = {
@@ -41,12 +42,12 @@ def facts(rows: Iterable[Row]) -> None:
             console().print(label + line, soft_wrap=True)
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(*headings, box=None, pad_edge=False, header_style="dim")
-    table.columns[0].no_wrap = True
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    grid = Table(*headings, box=None, pad_edge=False, header_style="dim")
+    grid.columns[0].no_wrap = True
     for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
-    console().print(table)
+        grid.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    console().print(grid)
 
 
 def _diff(before: str, after: str, context: int, indent: int = 0, numbered: bool = False) -> None:
@@ -100,6 +101,7 @@ def attempt(shown: Attempt, parent: Attempt | None = None) -> None:
             ("parent", shown.parent),
             ("applied", ", ".join(shown.applied)),
             ("params", " ".join(f"{name}={value}" for name, value in shown.params.items())),
+            ("model", _model(shown.generation) if shown.generation else None),
             ("verdict", words.verdict(shown)),
             ("reason", shown.reason),
             *measured(shown),
@@ -108,6 +110,10 @@ def attempt(shown: Attempt, parent: Attempt | None = None) -> None:
     if parent and parent.source and shown.source:
         console().print()
         _diff(parent.source, shown.source, 3, numbered=True)
+
+
+def _model(call: Generation) -> str:
+    return f"{call.model}, {words.cost(Cost.of([call]))}; --json has the prompt and the reply"
 
 
 def attempts(shown: Sequence[Attempt]) -> None:
@@ -123,7 +129,7 @@ def attempts(shown: Sequence[Attempt]) -> None:
         )
         for row in shown
     )
-    _table(headings, rows)
+    table(headings, rows)
 
 
 def by_size(shown: Sequence[Attempt]) -> None:
@@ -136,7 +142,7 @@ def by_size(shown: Sequence[Attempt]) -> None:
         )
         for row in shown
     )
-    _table(headings, rows)
+    table(headings, rows)
     for row in shown:
         if row.reason:
             console().print(plain(f"{row.id}: {row.reason}"), soft_wrap=True)
@@ -166,7 +172,7 @@ def motif(shown: Motif, evidence: Evidence, examples: Sequence[Attempt]) -> None
 
 def motifs(shown: Sequence[tuple[Motif, Evidence]]) -> None:
     rows = ((m.id, m.language, m.title, str(e.wins), str(e.losses)) for m, e in shown)
-    _table(("motif", "language", "title", "wins", "losses"), rows)
+    table(("motif", "language", "title", "wins", "losses"), rows)
 
 
 def suggestion(shown: Suggestion) -> None:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from rich.text import Text
 
+from memkernel.agent.budget import Cost
 from memkernel.cli.output import printable
 from memkernel.records import BLAMELESS, Attempt, Evidence, Q, Task
 
@@ -63,6 +64,14 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 def record(evidence: Evidence) -> str:
     wins, losses = count(evidence.wins, "win"), count(evidence.losses, "loss", "losses")
     return f"{wins}, {losses} on {count(evidence.tasks, 'task')}"
+
+
+def cost(spent: Cost) -> str | None:
+    if not spent.calls:
+        return None
+    price = "price unknown" if spent.dollars is None else f"${spent.dollars:.4f}"
+    tokens = f"{'about ' * spent.estimated}{spent.tokens:,} tokens"
+    return f"{count(spent.calls, 'call')}, {tokens}, {price}"
 
 
 def task(described: Task) -> str:

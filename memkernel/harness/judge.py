@@ -135,6 +135,7 @@ class Judge:
         source: str,
         parent: str | None = None,
         *,
+        best: str | None = None,
         timed: bool = True,
         thorough: bool = False,
         against_compile: bool = False,
@@ -143,8 +144,8 @@ class Judge:
         entries = {"kernel": self._entry(source)}
         if timed and self.timed:
             entries["eager"] = Entry(self.sized, self.root / "eager", name="Model")
-            if parent is not None:
-                entries["parent"] = self._entry(parent)
+            rivals = {"parent": parent, "best": best}
+            entries |= {role: self._entry(code) for role, code in rivals.items() if code}
             if against_compile:
                 scratch = self.root / "compile"
                 entries["compile"] = replace(entries["eager"], scratch=scratch, compiled=True)
@@ -154,6 +155,7 @@ class Judge:
         # A build that was killed half-way may have left its lock.
         if findings.error:
             shutil.rmtree(entries["kernel"].scratch, ignore_errors=True)
-        if (beside := entries.get("parent")) and any(beside.scratch.glob("extensions/*/lock")):
-            shutil.rmtree(beside.scratch, ignore_errors=True)
+        for entry in entries.values():
+            if any(entry.scratch.glob("extensions/*/lock")):
+                shutil.rmtree(entry.scratch, ignore_errors=True)
         return findings

@@ -54,6 +54,19 @@ def last_level_cache() -> int:
     return max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=32 << 20)
 
 
+def cpu_facts() -> dict[str, str]:
+    flags = (_field("/proc/cpuinfo", "flags") or _field("/proc/cpuinfo", "Features")).split()
+    vectors = ("avx2", "fma", "avx512f", "avx512_bf16", "amx_tile", "asimd", "sve", "sve2")
+    folders = sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"))
+    data = (folder for folder in folders if _read(folder / "type") != "Instruction")
+    caches = (f"L{_read(folder / 'level')} {_read(folder / 'size')}" for folder in data)
+    return {
+        "OpenMP threads": str(threads()),
+        "vector instructions": " ".join(name for name in vectors if name in flags) or "basic",
+        "caches": ", ".join(caches) or "unknown",
+    }
+
+
 def free_memory() -> int:
     free = int(_field("/proc/meminfo", "MemAvailable").split()[0]) << 10
     for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):

@@ -8,6 +8,7 @@ from memkernel.errors import InputError
 from memkernel.harness import machine
 from memkernel.harness.cases import TaskError
 from memkernel.harness.judge import TIMEOUT, Judge, describe
+from memkernel.harness.profiles import targets
 from memkernel.harness.sizes import Sizes, parse
 from memkernel.harness.trial import Findings
 from memkernel.harness.wire import KernelError
@@ -61,6 +62,22 @@ class Harness:
     def __exit__(self, *_: object) -> None:
         self._judge.close()
 
+    def facts(self) -> dict[str, str]:
+        """What whoever writes a kernel should know of the hardware and the toolchain."""
+        judge, facts = self._judge, {"device": self.hardware}
+        if self.language in ("triton", "cuda"):
+            target = judge.gpu["target"] if judge.gpu else judge.target or targets.DEFAULT
+            facts = {"device": self.hardware if judge.gpu or judge.target else "a GPU"}
+            facts |= targets.describe(target)
+            if not judge.gpu:
+                facts["note"] = "no GPU is attached, so the kernel is checked but not timed"
+        else:
+            facts |= machine.cpu_facts()
+        if self.timed and (limits := judge.profiler.ceilings(self.task.dtype or "float32")):
+            bandwidth, flops = limits["bytes_per_second"] / 1e9, limits["flops_per_second"] / 1e9
+            facts["measured ceilings"] = f"{bandwidth:,.0f} GB/s, {flops:,.0f} GFLOP/s"
+        return facts | machine.toolchain(self.language)
+
     def graph(self) -> dict[str, Any]:
         """The task in core ATen operators."""
         try:
@@ -75,6 +92,7 @@ class Harness:
         kernel: Kernel,
         parent: Kernel | None = None,
         *,
+        best: Kernel | None = None,
         timed: bool = True,
         thorough: bool = False,
         against_compile: bool = False,
@@ -82,6 +100,7 @@ class Harness:
         findings = self._judge.judge(
             kernel.source,
             parent.source if parent else None,
+            best=best.source if best else None,
             timed=timed,
             thorough=thorough,
             against_compile=against_compile,
@@ -95,7 +114,9 @@ class Harness:
                 "toolchain": machine.toolchain(self.language),
                 "ran_on": findings.ran_on,
                 "latency_ms": timing and timing.median("kernel"),
-                "speedup": {role: row["speedup"] for role, row in findings.against.items()},
+                "speedup": {
+                    r: row["speedup"] for r, row in findings.against.items() if r != "best"
+                },
                 "measurement": self._measurement(findings),
                 "profile": findings.profile,
             }

@@ -16,6 +16,7 @@ from memkernel.harness.wire import KernelError
 _BLOCK = 6  # rounds between looks: every order of three contestants once
 _MAX_ROUNDS = 120
 _SECONDS = 5
+RIVALS = {"parent", "best"}
 _SPOTS = 512
 _CROWDED = 0.25
 _TIMED = "new values in a timed call"
@@ -41,8 +42,8 @@ class Timing:
 
 
 def decisive(estimates: dict[str, Estimate]) -> dict[str, Estimate]:
-    """Beside a parent, eager is there to give a figure, and decides nothing."""
-    return {r: e for r, e in estimates.items() if r != "eager" or "parent" not in estimates}
+    """Beside another kernel, eager is there to give a figure, and decides nothing."""
+    return {r: e for r, e in estimates.items() if r != "eager" or not RIVALS & estimates.keys()}
 
 
 class Race:
@@ -84,9 +85,7 @@ class Race:
 
     def _enough(self, rounds: int, seconds: float) -> bool:
         estimates = decisive(self._timing().estimates())
-        settled = all(
-            e.settled(rounds, as_a_step=role == "parent") for role, e in estimates.items()
-        )
+        settled = all(e.settled(rounds, as_a_step=role in RIVALS) for role, e in estimates.items())
         allowed = 2 * _SECONDS if rounds == _BLOCK else _SECONDS
         return settled or rounds >= _MAX_ROUNDS or seconds > allowed
 
@@ -109,7 +108,7 @@ class Race:
                 outputs = zip(self.calls[role][-1].outputs, spots, strict=True)
                 seen[role] = [layout.sample(contestant.process, at) for layout, at in outputs]
         # A parent that is wrong at these sizes is no baseline.
-        for role in seen.keys() & {"kernel", "parent"}:
+        for role in seen.keys() & {"kernel", *RIVALS}:
             rows = zip(
                 given.outputs, seen[role], seen["eager"], self.reference.typical, strict=True
             )

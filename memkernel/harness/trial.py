@@ -72,7 +72,7 @@ class Trial:
         self._check()
         if "eager" in self.entries:
             findings.timing = self._time(thorough)
-            step = findings.against.get("parent") or findings.against["eager"]
+            step = next(filter(None, map(findings.against.get, ("best", "parent", "eager"))))
             thorough |= step["outcome"] == "faster"
             kernel = self.running["kernel"]
             findings.profile = self.profiler.profile(kernel, findings.timing, counters=thorough)

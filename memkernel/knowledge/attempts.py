@@ -186,10 +186,11 @@ def _confirmed(attempt: Attempt, result: Result, gain: float | None) -> Json:
     fields["speedup"]["parent"] = gain if timed else None
     if result.measurement:
         against = fields["measurement"]["against"]
-        against.pop("parent", None)
-        own = attempt.measurement.against.get("parent") if attempt.measurement else None
-        if own and timed:
-            against["parent"] = own.model_dump()
+        earlier = attempt.measurement.against if attempt.measurement and timed else {}
+        for rival in ("parent", "best"):
+            against.pop(rival, None)
+            if rival in earlier:
+                against[rival] = earlier[rival].model_dump()
     for kept in ("profile", "toolchain"):
         fields[kept] = fields[kept] or attempt.model_dump(mode="json", include={kept})[kept]
     return fields | {"trust": "verified" if result.measurement else "reported"}

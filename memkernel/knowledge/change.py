@@ -11,6 +11,7 @@ from memkernel.code.source import fingerprint
 from memkernel.code.tags import kernel_tags
 from memkernel.code.techniques import TECHNIQUES
 from memkernel.knowledge import motifs
+from memkernel.knowledge.signatures import signature
 from memkernel.knowledge.tables import MotifRow, digest
 from memkernel.knowledge.tags import Situation
 from memkernel.records import Attempt, Lesson, Provenance
@@ -52,6 +53,8 @@ def read_change(session: Session, child: Attempt, parent: Attempt | None) -> Cha
             credited, found = _explain(session, parent, child, situation)
         elif 0 < len(tuned) <= _MOST_PARAMS:
             found = _tuning(parent, child, tuned)
+    if not credited and child.stage == "repair" and child.verdict == "passed":
+        found = _repair(parent, child)
     examples = {row.id: _example(Lesson(**row.body), parent, child) for row in credited}
     return Change(situation, examples | found, params=bool(tuned), code=edited)
 
@@ -122,6 +125,24 @@ def _tuning(parent: Attempt, child: Attempt, tuned: list[str]) -> dict[str, Less
         after=after,
     )
     return {_learned_id(child, moves): lesson}
+
+
+def _repair(parent: Attempt, child: Attempt) -> dict[str, Lesson]:
+    """One motif for each error signature, with every fix for it as an example."""
+    if not (parent.source and child.source):
+        return {}
+    error = signature(parent.reason or parent.verdict)
+    before, after = excerpt(parent.source, child.source, child.language)
+    lesson = _lesson(
+        child,
+        technique="repair",
+        stage="repair",
+        title=f"Fix: {error}",
+        symptom=f"{error}.",
+        before=before,
+        after=after,
+    )
+    return {_learned_id(child, error): lesson} if before or after else {}
 
 
 def _lesson(child: Attempt, title: str, symptom: str, **fields: Any) -> Lesson:

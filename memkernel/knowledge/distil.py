@@ -38,7 +38,8 @@ class Tally:
 def distil(session: Session, row: AttemptRow, change: Change) -> None:
     findings = dict.fromkeys(_ignored(session, row, change), "ignored")
     for id, lesson in change.lessons.items():
-        findings[id] = _finding(row, session.get(MotifRow, id))
+        known = session.get(MotifRow, id)
+        findings[id] = _finding(row, motifs.view(known) if known else lesson)
         if findings[id] == "win" and lesson:
             _add_example(session, row, id, lesson)
     credits = [CreditRow(attempt=row.id, motif=id, finding=found) for id, found in findings.items()]
@@ -64,12 +65,13 @@ def refound(session: Session, id: str) -> None:
         examples = select(ExampleRow).filter_by(motif=id).order_by(col(ExampleRow.seq))
         first = session.exec(examples.limit(1)).first()
         motif.withdrawn = first is None
-        if first:
+        # One that still shows the same example keeps any rewording.
+        if first and first.body["provenance"] != motif.body["provenance"]:
             motifs.save(session, id, Lesson(**first.body))
 
 
-def _finding(row: AttemptRow, motif: MotifRow | None) -> str:
-    if motif and motifs.view(motif).stage == row.stage != "refine" and row.verdict == "passed":
+def _finding(row: AttemptRow, motif: Lesson | None) -> str:
+    if motif and motif.stage == row.stage != "refine" and row.verdict == "passed":
         return "win"  # All that a motif for drafts or repairs promises is a valid kernel.
     if row.setback:
         return "loss"

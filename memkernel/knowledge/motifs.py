@@ -9,7 +9,7 @@ from sqlmodel.sql.expression import SelectOfScalar
 from memkernel.errors import MemkernelError
 from memkernel.knowledge.database import Database, setting, tick
 from memkernel.knowledge.descriptions import store_description
-from memkernel.knowledge.tables import Json, MotifRow, SettingRow, VersionRow, digest
+from memkernel.knowledge.tables import ExampleRow, Json, MotifRow, SettingRow, VersionRow, digest
 from memkernel.records import Lesson, Motif, Provenance
 
 
@@ -23,8 +23,13 @@ def standing(**equal: object) -> SelectOfScalar[MotifRow]:
     return select(MotifRow).filter_by(retracted=False, withdrawn=False, **equal)
 
 
-def listing(session: Session, language: str | None, limit: int, offset: int) -> list[Motif]:
+def listing(
+    session: Session, language: str | None, attempt: str | None, limit: int, offset: int
+) -> list[Motif]:
     query = standing(language=language) if language else standing()
+    if attempt:
+        shown = select(ExampleRow.motif).filter_by(attempt=attempt)
+        query = query.where(col(MotifRow.id).in_(shown))
     page = query.order_by(col(MotifRow.seq)).limit(limit).offset(offset)
     return [view(row) for row in session.exec(page)]
 
@@ -74,7 +79,10 @@ def load_starters(database: Database) -> None:
     lessons = {id: lesson for name in sorted(texts) for id, lesson in _read(name, texts[name])}
     with database.write() as session:
         for id, lesson in lessons.items():
-            save(session, id, lesson)
+            # A starter that has been reworded here keeps its words until it changes itself.
+            if setting(session, f"starter {id}") != (current := digest(body(lesson))):
+                save(session, id, lesson)
+                session.merge(SettingRow(name=f"starter {id}", value=current))
         for row in session.exec(select(MotifRow).filter_by(origin="starter")):
             row.withdrawn = row.id not in lessons
         session.merge(SettingRow(name="starters", value=digest(texts)))

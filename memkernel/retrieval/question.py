@@ -7,6 +7,7 @@ from memkernel.code.source import detect_language
 from memkernel.errors import InputError
 from memkernel.knowledge.attempts import failed
 from memkernel.knowledge.hardware import read_hardware
+from memkernel.knowledge.signatures import signature
 from memkernel.knowledge.tags import Situation, describe_task
 from memkernel.records import (
     Attempt,
@@ -55,7 +56,9 @@ def read_question(question: Question, parent: Attempt | None) -> Reading:
         fields = ("task", "source", "hardware", "language", "profile")
         inherited = {name: getattr(question, name) or getattr(parent, name) for name in fields}
         question = question.model_copy(update=inherited)
-    words = " ".join(filter(None, [question.text, question.error])).strip()
+    words = " ".join(
+        filter(None, [question.text, question.error and signature(question.error)])
+    ).strip()
     source = question.source if question.source and question.source.strip() else None
     if not (words or question.task or source):
         raise InputError("There is nothing to go on. Give a text, a task or a kernel's source.")
@@ -72,7 +75,7 @@ def read_question(question: Question, parent: Attempt | None) -> Reading:
     kind = read_hardware(question.hardware).kind if question.hardware else None
     stages = _stages(question, parent)
     if parent and stages == ("repair",) and not question.error:
-        words = f"{words} {parent.reason or ''}".strip()
+        words = f"{words} {signature(parent.reason or '')}".strip()
     description = words or _describe(question, situation) or source or ""
     return Reading(
         situation=situation,

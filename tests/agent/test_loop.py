@@ -6,7 +6,9 @@ import pytest
 
 from benchmarks.catalogue import c_kernel, each, problem
 from memkernel import Memory
+from memkernel.agent.budget import Budget
 from memkernel.agent.loop import Observer, optimize
+from memkernel.agent.moves import Moves
 from memkernel.agent.rewriter import Rewriter
 from memkernel.agent.search import Proposal
 from memkernel.code.source import fingerprint, read_kernel
@@ -22,13 +24,7 @@ def memory():
         yield memory
 
 
-@pytest.fixture(autouse=True)
-def without_torch_compile(monkeypatch):
-    """It takes half a minute, and the command's own test covers it."""
-    verify = Harness.verify
-    monkeypatch.setattr(
-        Harness, "verify", lambda *a, **k: verify(*a, **(k | {"against_compile": False}))
-    )
+pytestmark = pytest.mark.usefixtures("without_torch_compile")
 
 
 class Script:
@@ -38,6 +34,9 @@ class Script:
     def propose(self, search):
         return Proposal(self.kernels.pop(0), "", search.best) if self.kernels else None
 
+    def reflect(self, search):
+        pass
+
 
 def sleeping(seconds):
     return c_kernel(f"int usleep(unsigned); usleep({int(seconds * 1e6)}); {RELU}")
@@ -46,7 +45,7 @@ def sleeping(seconds):
 def test_a_gain_becomes_a_motif_and_setbacks_become_pitfalls_of_a_resized_copy(memory):
     script = Script(sleeping(0.01), sleeping(0.04), c_kernel(each("y[i] = x[i];")), c_kernel(RELU))
     with Harness(problem("return x.relu()"), "relu") as harness:
-        search = optimize(harness, memory, script, budget=9)
+        search = optimize(harness, memory, script, Budget(9))
     _, slower, wrong, faster = search.attempts
     assert (slower.outcome("parent"), wrong.verdict) == ("slower", "incorrect")
     assert search.best.id == faster.id
@@ -63,12 +62,12 @@ def test_a_gain_becomes_a_motif_and_setbacks_become_pitfalls_of_a_resized_copy(m
 
 def test_a_resized_copy_gets_the_whole_recipe_in_its_second_attempt(memory):
     with Harness(TANH, "tanh") as harness:
-        first = optimize(harness, memory, Rewriter(harness, memory), budget=6)
+        first = optimize(harness, memory, Rewriter(harness, Moves(memory)), Budget(6))
     recipe = [motif for leader in first.leaders for motif in leader.applied]
     assert recipe
     assert len({fingerprint(a.source) for a in first.attempts}) == len(first.attempts)
     with Harness(TANH, "again", sizes={"rows": 300}) as harness:
-        second = optimize(harness, memory, Rewriter(harness, memory), budget=2)
+        second = optimize(harness, memory, Rewriter(harness, Moves(memory)), Budget(2))
     assert list(second.attempts[1].applied) == recipe
     assert second.attempts[1].verdict == "passed"
 
@@ -76,7 +75,7 @@ def test_a_resized_copy_gets_the_whole_recipe_in_its_second_attempt(memory):
 def test_falling_back_to_pytorch_is_no_gain_and_no_lesson(memory):
     fallback = c_kernel(RELU, after="return x.relu()")
     with Harness(problem("return x.relu()"), "relu") as harness:
-        search = optimize(harness, memory, Script(sleeping(0.01), fallback), 2)
+        search = optimize(harness, memory, Script(sleeping(0.01), fallback), Budget(2))
     assert search.attempts[1].outcome("parent") == "faster"
     assert search.best.id == search.attempts[0].id
     assert not [motif for motif in memory.motifs() if motif.provenance.attempt]
@@ -88,16 +87,16 @@ def test_a_fault_of_the_machine_in_the_final_check_erases_nothing(memory):
             harness._judge.reference.close()
 
     with Harness(problem("return x.relu()"), "relu") as harness:
-        search = optimize(harness, memory, Script(c_kernel(RELU)), 1, Kill())
+        search = optimize(harness, memory, Script(c_kernel(RELU)), Budget(1), Kill())
     assert memory.attempt(search.best.id).verdict == "passed"
 
 
 def test_without_memory_the_seed_decides_the_order(memory):
     with Harness(TANH, "tanh", sizes={"rows": 8}) as harness:
-        search = optimize(harness, memory, Rewriter(harness, memory), budget=1)
+        search = optimize(harness, memory, Rewriter(harness, Moves(memory)), Budget(1))
 
         def first_choice(seed):
-            return Rewriter(harness, memory, shuffle=random.Random(seed)).propose(search)
+            return Rewriter(harness, Moves(memory, random.Random(seed))).propose(search)
 
         labels = [first_choice(seed).label for seed in range(6)]
         assert labels == [first_choice(seed).label for seed in range(6)]
@@ -114,6 +113,20 @@ def test_a_best_that_fails_its_final_check_gives_way(memory):
 
     flaky = c_kernel(RELU, top="assert not os.path.exists('expired')")
     with Harness(problem("return x.relu()"), "relu") as harness:
-        search = optimize(harness, memory, Script(sleeping(0.01), flaky), 2, Expire())
+        search = optimize(harness, memory, Script(sleeping(0.01), flaky), Budget(2), Expire())
     assert search.best.id == search.attempts[0].id
     assert memory.attempt(search.attempts[1].id).verdict == "runtime_error"
+
+
+def test_a_step_that_gains_nothing_alone_is_built_on_and_timed_against_the_best(memory):
+    class Sideways(Script):
+        def propose(self, search):
+            proposal = super().propose(search)
+            return proposal and Proposal(proposal.kernel, "", (search.attempts or [None])[-1])
+
+    script = Sideways(sleeping(0.01), sleeping(0.04), sleeping(0.02), c_kernel(RELU))
+    with Harness(problem("return x.relu()"), "relu") as harness:
+        search = optimize(harness, memory, script, Budget(4))
+    first, _, third, fourth = search.attempts
+    assert (third.outcome("parent"), third.outcome("best")) == ("faster", "slower")
+    assert [leader.id for leader in search.leaders] == [first.id, fourth.id]

@@ -1,5 +1,6 @@
 """The built-in generator's drafts: plain fused loops, with library calls between them."""
 
+from collections.abc import Callable
 from typing import Any
 
 from memkernel.agent.draft import host
@@ -7,12 +8,13 @@ from memkernel.agent.draft.c import print_c
 from memkernel.agent.draft.expr import UnsupportedError
 from memkernel.agent.draft.graph import Graph
 from memkernel.agent.draft.lower import Program, lower
-from memkernel.agent.draft.schedule import Nest
+from memkernel.agent.draft.triton import print_triton
+from memkernel.code.source import read_kernel
 from memkernel.errors import InputError
 from memkernel.harness.sizes import with_sizes
-from memkernel.records import Kernel, Task
+from memkernel.records import Kernel, Language, Task
 
-__all__ = ["draft_c"]
+__all__ = ["DRAFTERS", "draft_c", "draft_triton"]
 
 IMPORTS = ("ctypes", "inspect", "os", "shlex", "subprocess", "tempfile", "warnings")
 BUILD = '''
@@ -43,6 +45,15 @@ def launch(function, *tensors):
     function(*[ctypes.c_void_p(tensor.data_ptr()) for tensor in dense])
 
 '''
+TRITON_HEAD = """import inspect
+import warnings
+
+import torch
+import triton
+import triton.language as tl
+
+DEVICE = torch.empty(0, device="cuda").device.type
+"""
 LIBRARY_ONLY = """{problem}
 
 
@@ -53,11 +64,29 @@ class ModelNew(Model):
 
 def draft_c(task: Task, graph: dict[str, Any]) -> Kernel:
     """A first kernel for a traced task. Its language is `torch` if nothing can be generated."""
+    return _draft(task, graph, "c", _c_file)
+
+
+def draft_triton(task: Task, graph: dict[str, Any]) -> Kernel:
+    return _draft(task, graph, "triton", _triton_file)
+
+
+DRAFTERS = {"c": draft_c, "triton": draft_triton}
+
+
+def _draft(
+    task: Task, graph: dict[str, Any], language: Language, write: Callable[[Program], str]
+) -> Kernel:
     if task.source is None:
         raise InputError(f"The task {task.name} is only a description. Give its problem file.")
     problem = with_sizes(task.source, task.sizes).rstrip()
     try:
-        return Kernel(source=_file(problem, lower(Graph.model_validate(graph))), language="c")
+        program = lower(Graph.model_validate(graph))
+        if not program.nests:
+            raise UnsupportedError("every operator is left to the library")
+        host.check_names(problem, generated := write(program))
+        source = f"{problem}\n\n\n# The problem is above, and its kernel below.\n{generated}"
+        return Kernel(source=source, language=language, params=read_kernel(source).params)
     except UnsupportedError as error:
         reason = "".join(c for c in str(error)[:200] if c.isascii() and c.isprintable())
     except (ValueError, TypeError, LookupError, ArithmeticError, SyntaxError, RecursionError):
@@ -65,16 +94,15 @@ def draft_c(task: Task, graph: dict[str, Any]) -> Kernel:
     return Kernel(source=LIBRARY_ONLY.format(problem=problem, reason=reason), language="torch")
 
 
-def _file(problem: str, program: Program) -> str:
-    if not program.nests:
-        raise UnsupportedError("every operator is left to the library")
+def _c_file(program: Program) -> str:
     imports = "".join(f"import {name}\n" for name in IMPORTS) + "\nimport torch\n"
     build = BUILD.format(source=print_c(program.nests))
-    generated = imports + build + host.print_model(program, _launch, "cpu")
-    host.check_names(problem, generated)
-    return f"{problem}\n\n\n# The problem is above, and its kernel below.\n{generated}"
+    return imports + build + host.print_model(program, "launch(LIBRARY.{}, {})", '"cpu"')
 
 
-def _launch(nest: Nest) -> str:
-    names = ", ".join(buffer.name for buffer in (*nest.reads, *nest.writes))
-    return f"launch(LIBRARY.{nest.name}, {names})"
+def _triton_file(program: Program) -> str:
+    given = [*program.inputs, *program.state]
+    if any(getattr(buffer, "dtype", None) == "float64" for buffer in given):
+        raise UnsupportedError("Triton is drafted in float32 only")
+    kernels = print_triton(program.nests)
+    return f"{TRITON_HEAD}{kernels}\n{host.print_model(program, '{}({})', 'DEVICE')}"

@@ -3,7 +3,6 @@
 import keyword
 import math
 import symtable
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -53,7 +52,7 @@ class ModelNew(Model):
             return "it was generated for other shapes, dtypes, devices or arguments"
         if settings_of(self) != self._drafted_settings:
             return "it was generated for other constructor arguments or attributes"{mode_check}
-        if torch.is_autocast_enabled("{device}"):
+        if torch.is_autocast_enabled({device}):
             return "it does not follow autocast"
         if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in values):
             return "it has no backward pass; call it under torch.no_grad()"
@@ -71,15 +70,18 @@ MODE_CHECK = """
             return "it was generated for {mode} mode\""""
 
 
-def print_model(program: Program, launch: Callable[[Nest], str], device: str) -> str:
-    """`ModelNew`, for a file that already holds the problem. `launch` prints a nest's call."""
+def print_model(program: Program, launch: str, device: str) -> str:
+    """`ModelNew`, for a file that already holds the problem. `launch` formats a nest's
+    name and buffers into its call, and `device` is an expression."""
     values = [*program.inputs, *program.state]
     names = [value.name if isinstance(value, Buffer) else "_" for value in values]
     body = [f"[{', '.join(names)}] = values"]
     for step in program.steps:
-        body += (
-            [_call(step)] if isinstance(step, Call) else [*_allocations(step, device), launch(step)]
-        )
+        if isinstance(step, Call):
+            body.append(_call(step, device))
+        else:
+            buffers = ", ".join(buffer.name for buffer in (*step.reads, *step.writes))
+            body += [*_allocations(step, device), launch.format(step.name, buffers)]
     body += [f"{old.name}.copy_({new.name})" for old, new in program.updates.items()]
     body.append(f"return {_literal(program.output)}")
     state = ", ".join(map(_attribute, program.state.values()))
@@ -108,16 +110,20 @@ def check_names(problem: str, generated: str) -> None:
 
 def _allocations(nest: Nest, device: str) -> list[str]:
     return [
-        f'{b.name} = torch.empty({b.shape}, dtype=torch.{b.dtype}, device="{device}")'
+        f"{b.name} = torch.empty({b.shape}, dtype=torch.{b.dtype}, device={device})"
         for b in nest.writes
     ]
 
 
-def _call(call: Call) -> str:
+def _call(call: Call, device: str) -> str:
     function = "torch.tensor" if call.op == "tensor" else f"torch.ops.aten.{call.op}"
     if call.overload != "default":
         function = _member(function, call.overload)
-    arguments = [*map(_literal, call.args), *(f"{k}={_literal(v)}" for k, v in call.kwargs.items())]
+    # Tracing is done on the CPU, wherever the kernel will run.
+    named = {k: device if k == "device" and v else _literal(v) for k, v in call.kwargs.items()}
+    if call.op == "tensor":
+        named["device"] = device
+    arguments = [*map(_literal, call.args), *(f"{k}={v}" for k, v in named.items())]
     results = ", ".join(result.name if result else "_" for result in call.results)
     results = f"[{results}]" if call.sequence else results
     return f"{results} = {function}({', '.join(arguments)})"
@@ -134,7 +140,7 @@ def _attribute(path: str) -> str:
 
 def _description(value: Any, device: str) -> str:
     if isinstance(value, Buffer):
-        return f'({value.shape}, torch.{value.dtype}, "{device}")'
+        return f"({value.shape}, torch.{value.dtype}, {device})"
     return f"({'type(None)' if value is None else type(value).__name__}, {_literal(value)})"
 
 

@@ -64,6 +64,13 @@ def capability(target: str) -> int | None:
     return int(found[1]) if found else None
 
 
+def describe(target: str) -> dict[str, str]:
+    if not (limits := LIMITS.get(capability(target) or 0)):
+        return {"architecture": target}
+    room = f"{limits.warps} warps, 65,536 registers, {limits.shared >> 10} KiB of shared memory"
+    return {"architecture": target, "each multiprocessor": room}
+
+
 def _round_up(value: int, unit: int) -> int:
     return math.ceil(value / unit) * unit
 

@@ -94,7 +94,8 @@ class ReferenceWorker:
         return facts | bundles | mode | {"returns_input": aliased}
 
     def graph(self) -> Message:
-        return {"graph": trace(copy.deepcopy(self.model), self.problem.inputs(SEED))}
+        inputs = values.map_tensors(torch.Tensor.cpu, self.problem.inputs(SEED))
+        return {"graph": trace(copy.deepcopy(self.model).cpu(), inputs)}
 
     def odd_sizes(self) -> Message:
         return {"sizes": odd_sizes(self.problem)}

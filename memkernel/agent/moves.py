@@ -1,0 +1,112 @@
+"""The changes that need no model: a motif's rewrite, another param, a recalled recipe."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from memkernel.agent.builtin import apply_motif, is_tunable, variants
+from memkernel.agent.search import Proposal, Search, kernel_of
+from memkernel.code.source import with_params
+from memkernel.protocol import MemoryLike
+from memkernel.records import Attempt, Item, Kernel, Motif, Suggestion
+
+_CANDIDATES = 30
+_MAX_LINEAGE = 200
+
+
+@dataclass(frozen=True)
+class Moves:
+    """With `shuffle`, the same changes come in random order, and nothing is recalled."""
+
+    memory: MemoryLike
+    shuffle: random.Random | None = None
+
+    def suggest(self, search: Search, parent: Attempt | None) -> Suggestion:
+        suggestion = self.memory.suggest(
+            task=search.task,
+            parent=parent.id if parent else None,
+            hardware=search.hardware,
+            language=search.language,
+            k=_CANDIDATES,
+        )
+        if not self.shuffle:
+            return suggestion
+        items = sorted(suggestion.items, key=lambda item: item.motif.id)
+        return Suggestion(id=suggestion.id, items=tuple(self.shuffle.sample(items, len(items))))
+
+    def rewrites(
+        self, search: Search, parent: Attempt, suggestion: Suggestion, items: Sequence[Item]
+    ) -> Iterator[Proposal]:
+        for item in items:
+            kernel = apply_motif(item.motif, kernel_of(parent))
+            if kernel and not search.earlier(kernel):
+                followed, q = (None, None) if self.shuffle else (suggestion.id, item.q)
+                yield Proposal(kernel, item.motif.id, parent, followed, (item.motif.id,), q)
+
+    def tunings(self, search: Search, parent: Attempt) -> Iterator[Proposal]:
+        kernels = [kernel for kernel in variants(kernel_of(parent)) if not search.earlier(kernel)]
+        if self.shuffle or not kernels:
+            (self.shuffle or random).shuffle(kernels)
+            yield from (Proposal(kernel, _changed(parent, kernel), parent) for kernel in kernels)
+            return
+        for entry in self.memory.rank(
+            search.task,
+            [kernel.params for kernel in kernels],
+            hardware=search.hardware,
+            language=parent.language,
+            parent=parent.id,
+        ):
+            kernel = kernels[entry.index]
+            yield Proposal(kernel, _changed(parent, kernel), parent, q=entry.q)
+
+    def recall(
+        self, search: Search, parent: Attempt, suggestion: Suggestion, whole: bool
+    ) -> Proposal | None:
+        """In one step, what was best for this task or for a copy of it at other sizes.
+
+        With `whole`, this very task's best kernel may replace the parent outright.
+        """
+        for known in suggestion.kernels:
+            if known.id == parent.id or known.task.structure != search.task.structure:
+                continue
+            motifs = self._recipe(known)
+            same = known.task.model_copy(update={"name": search.task.name}) == search.task
+            if same and known.source and whole:
+                kernel, applied = kernel_of(known), [motif.id for motif in motifs]
+            else:
+                kernel, applied = _replay(motifs, known, kernel_of(parent))
+            if not search.earlier(kernel):
+                label = f"as best for {known.task.name}"
+                return Proposal(kernel, label, parent, suggestion.id, tuple(applied))
+        return None
+
+    def _recipe(self, attempt: Attempt) -> list[Motif]:
+        """The motifs that led to an attempt, in order."""
+        applied = list(attempt.applied)
+        for _ in range(_MAX_LINEAGE):
+            if not attempt.parent:
+                break
+            attempt = self.memory.attempt(attempt.parent)
+            applied[:0] = attempt.applied
+        motifs = map(self.memory.motif, dict.fromkeys(applied))
+        return [motif for motif in motifs if not motif.retracted]
+
+
+def unspent_first(search: Search, items: Sequence[Item]) -> list[Item]:
+    """A motif already tried in this run goes last: on a later parent it seldom does better."""
+    spent = {attempt.applied[0] for attempt in search.attempts if len(attempt.applied) == 1}
+    return sorted(items, key=lambda item: item.motif.id in spent)
+
+
+def _changed(parent: Attempt, kernel: Kernel) -> str:
+    return " ".join(f"{k}={v}" for k, v in kernel.params.items() if parent.params.get(k) != v)
+
+
+def _replay(motifs: list[Motif], known: Attempt, kernel: Kernel) -> tuple[Kernel, list[str]]:
+    applied = []
+    for motif in motifs:
+        if changed := apply_motif(motif, kernel):
+            kernel = changed
+            applied.append(motif.id)
+    tuned = {k: v for k, v in known.params.items() if k in kernel.params and is_tunable(k)}
+    return with_params(kernel, tuned), applied

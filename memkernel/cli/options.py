@@ -1,0 +1,54 @@
+"""The options and files that `optimize` and `verify` share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from memkernel.files import read_text
+
+if TYPE_CHECKING:
+    from memkernel.records import Kernel
+
+Hardware = Annotated[
+    str | None, typer.Option(help="A GPU to compile for when it is not here, such as H100.")
+]
+Dtype = Annotated[
+    Literal["float32", "float16", "bfloat16"] | None,
+    typer.Option(help="Cast the problem's floating inputs and weights."),
+]
+Tf32 = Annotated[bool, typer.Option("--tf32", help="Allow TF32 on a GPU, for PyTorch too.")]
+Sizes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Override one of the problem's sizes."),
+]
+Timeout = Annotated[
+    float | None,
+    typer.Option(
+        min=0.1, max=86400, metavar="SECONDS", help="For a build or one call; by default 180."
+    ),
+]
+
+
+def given(**options: object) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value}
+
+
+def warm_up() -> None:
+    """Lets torch load in the harness while the memory loads here."""
+    from memkernel.harness import spawner
+
+    spawner.shared()
+
+
+def read_kernel_file(path: Path) -> "Kernel":
+    from memkernel.code.source import read_kernel
+    from memkernel.records import MAX_SOURCE
+
+    return read_kernel(read_text(path, MAX_SOURCE))
+
+
+def read_problem(path: Path) -> dict[str, Any]:
+    from memkernel.records import MAX_SOURCE
+
+    return {"source": read_text(path, MAX_SOURCE), "name": path.stem}

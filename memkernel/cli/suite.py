@@ -1,0 +1,85 @@
+"""Runs every problem in a folder, and scores them as KernelBench does."""
+
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from memkernel.agent.budget import Cost
+from memkernel.cli import render, words
+from memkernel.cli.plan import Plan, summary
+from memkernel.errors import InputError
+from memkernel.files import read_text
+from memkernel.harness.sizes import size_names
+from memkernel.llm import ContextError, ModelSetupError
+from memkernel.protocol import MemoryLike
+from memkernel.records import MAX_SOURCE, Attempt, Generation
+
+_THRESHOLDS = (0, 1, 1.5, 2)
+
+
+def run(
+    plan: Plan, memory: MemoryLike, folder: Path, sizes: dict[str, Any], output: Path
+) -> dict[str, Any]:
+    """A problem that cannot be run counts as unsolved. A model that cannot be used ends all."""
+    if plan.start:
+        raise InputError("--from goes with one problem, not a folder")
+    paths = sorted((p for p in folder.glob("*.py") if p.name[0] not in "._"), key=_by_number)
+    if not paths:
+        raise InputError(f"{folder} holds no .py files")
+    if output.resolve() == folder.resolve():
+        raise InputError(f"writing to {output} would replace the problems; choose another with -o")
+    known = {path: _size_names(path) for path in paths}
+    if unknown := sizes.keys() - {name for names in known.values() for name in names}:
+        raise InputError(f"no problem in {folder} has a size called {min(unknown)!r}")
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot use {output} as a folder: {error.strerror}") from None
+    rows: list[dict[str, Any]] = []
+    calls: list[Generation] = []
+    for path in paths:
+        own = {name: value for name, value in sizes.items() if name in known[path]}
+        try:
+            search = plan.run(memory, path, own, output / path.name)
+        except ModelSetupError:
+            raise
+        except (InputError, ContextError) as error:
+            rows.append({"problem": path.name, "best": None, "error": str(error)})
+        else:
+            rows.append({"problem": path.name, **summary(search, output / path.name)})
+            calls += search.calls
+    fast = {f"{p:g}": sum(_beats(row["best"], p) for row in rows) / len(rows) for p in _THRESHOLDS}
+    return {"problems": rows, "fast_p": fast, "cost": asdict(Cost.of(calls))}
+
+
+def _by_number(path: Path) -> list[Any]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
+
+
+def _size_names(path: Path) -> list[str]:
+    try:
+        return size_names(read_text(path, MAX_SOURCE))
+    except InputError:
+        return []  # its own run reports it
+
+
+def _beats(best: Attempt | None, threshold: float) -> bool:
+    if not best or not threshold:
+        return best is not None
+    return best.outcome("eager") == "faster" and (best.speedup.eager or 0) > threshold
+
+
+def show(report: dict[str, Any]) -> None:
+    def cells(row: dict[str, Any]) -> tuple[object, ...]:
+        if not (best := row["best"]):
+            return row["problem"], "-", "-", "-", row.get("error", "no kernel passed")
+        ratios = words.ratio(best, "eager"), words.ratio(best, "compile")
+        return row["problem"], words.milliseconds(best.latency_ms), *ratios, best.id
+
+    print()
+    headings = "problem", "latency", "vs eager", "vs compile", "best"
+    render.table(headings, map(cells, report["problems"]))
+    print()
+    scores = [(f"fast_{p}", f"{share:.0%}") for p, share in report["fast_p"].items()]
+    render.facts([*scores, ("cost", words.cost(Cost(**report["cost"])))])
