@@ -1,7 +1,6 @@
 """The starter motifs, on their own examples and with the real compiler."""
 
-import tomllib
-from importlib.resources import files
+import re
 
 import numpy as np
 import pytest
@@ -11,10 +10,10 @@ from memkernel.code import rewrite
 from memkernel.code.source import read_kernel
 from memkernel.code.tags import kernel_tags
 from memkernel.code.techniques import FACTS, TECHNIQUES
-from memkernel.records import Motif
+from tests.knowledge.starters import each, has_avx2, starters
 
-_TEXT = (files("memkernel.knowledge") / "starter" / "c.toml").read_text()
-MOTIFS = [Motif(**table) for table in tomllib.loads(_TEXT)["motif"]]
+MOTIFS = [motif for motif in starters("refine", "c") if motif.rewrite]
+MANUAL = [motif for motif in starters("refine", "c") if not motif.rewrite]
 LOOP = 'SOURCE = """void f(float *y) { for (int i = 0; i < 99; i++) y[i] = 0; }"""\n'
 
 
@@ -22,7 +21,7 @@ def file_of(motif):
     return LOOP + motif.before if motif.before.startswith("FLAGS") else motif.before
 
 
-@pytest.mark.parametrize("motif", MOTIFS, ids=lambda motif: motif.id)
+@each(MOTIFS)
 def test_a_motif_applies_to_its_before_once_and_gives_its_after(motif):
     built = f'SOURCE = """{motif.before}"""\nFLAGS = ["-O3", "-march=native"]\n'
     tags = kernel_tags(built if motif.before.startswith("void") else file_of(motif), "c")
@@ -39,12 +38,13 @@ def test_motifs_name_known_techniques_and_tags():
         assert {*motif.requires, *motif.excludes} <= known
 
 
-@pytest.mark.parametrize(
-    "motif", [motif for motif in MOTIFS if motif.before.startswith("void")], ids=lambda m: m.id
-)
-def test_a_rewritten_example_gives_equal_results(motif, build):
-    name = motif.before.split("(")[0].split()[-1]
-    after = rewrite.apply(motif.rewrite, read_kernel(motif.before)).source
+@each([motif for motif in MOTIFS + MANUAL if not motif.before.startswith("FLAGS")])
+def test_a_pair_gives_equal_results(motif, build):
+    if "immintrin.h" in motif.after and not has_avx2():
+        pytest.skip("the processor lacks AVX2")
+    name, after = re.search(r"void (\w+)", motif.before)[1], motif.after
+    if motif.rewrite:
+        after = rewrite.apply(motif.rewrite, read_kernel(motif.before)).source
     old, new = build(motif.before, name), build(after, name)
     for n in (1, 64, 203):
         inputs = np.random.default_rng(n).normal(size=(motif.before.count("const float *"), n * n))
