@@ -13,7 +13,6 @@ from tests.knowledge.starters import STARTERS, each, needs_nvcc, nvcc, starters,
 # Those with a rewrite are checked by applying it.
 MANUAL = [motif for motif in starters("refine") if not motif.rewrite]
 UNSEEN = {
-    "cuda-double-buffering": "a tile that is staged through registers is not seen as one",
     "triton-tensor-descriptors": "descriptors that the host makes are not seen",
 }
 
