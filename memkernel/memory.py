@@ -1,6 +1,6 @@
 """`Memory`: suggest before an attempt, record after it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, ParamSpec, Self, TypeVar
@@ -9,14 +9,18 @@ from pydantic import ConfigDict, Field, ValidationError, validate_call
 from sqlmodel import Session
 
 from memkernel.errors import InputError
-from memkernel.knowledge import attempts, distil, motifs
+from memkernel.knowledge import attempts, distil, entries, extracts, motifs
 from memkernel.knowledge.database import Database, find, matches, only
 from memkernel.knowledge.hardware import read_hardware
-from memkernel.knowledge.tables import AttemptRow, MotifRow
+from memkernel.knowledge.tables import AttemptRow, FoundRow, MotifRow
 from memkernel.knowledge.tags import Situation
 from memkernel.records import (
+    Added,
     Attempt,
     Evidence,
+    Example,
+    Extract,
+    FoundKernel,
     Language,
     Lesson,
     Motif,
@@ -33,7 +37,7 @@ from memkernel.records import (
     Verdict,
     Wording,
 )
-from memkernel.retrieval import learning
+from memkernel.retrieval import learning, restoring
 from memkernel.retrieval.question import Question
 from memkernel.retrieval.search import Search
 from memkernel.retrieval.suggest import suggest
@@ -137,8 +141,8 @@ class Memory:
     def record(self, report: Report, *, reporter: Name = "local") -> Attempt:
         """Stores an attempt and learns from it. A retry with the same key changes nothing."""
         with self._database.write() as session:
-            row, new = attempts.append(session, report, reporter)
-            return learning.learn(session, row) if new else attempts.view(session, row)
+            batch = learning.record_all(session, [report], reporter, "verified")
+            return batch.view(batch.ids[0])
 
     @_checked
     def confirm(self, id: Name, result: Result) -> Attempt:
@@ -225,6 +229,53 @@ class Memory:
             row = find(session, MotifRow, id)
             lesson = Lesson(**row.body | wording.model_dump(exclude_none=True))
             return motifs.view(motifs.save(session, row.id, lesson))
+
+    @_checked
+    def examples(self, motif_id: Name, *, limit: Count = 50, offset: Count = 0) -> list[Example]:
+        """Where a motif has been seen or has won, oldest first."""
+        with self._database.read() as session:
+            return extracts.examples(session, find(session, MotifRow, motif_id).id, limit, offset)
+
+    @_checked
+    def kernel(self, id: Name) -> FoundKernel:
+        with self._database.read() as session:
+            return extracts.view(find(session, FoundRow, id))
+
+    @_checked
+    def kernels(
+        self, *, technique: Name | None = None, limit: Count = 50, offset: Count = 0
+    ) -> list[FoundKernel]:
+        """The kernels of ingested repositories, oldest first."""
+        with self._database.read() as session:
+            return extracts.kernels(session, technique, limit, offset)
+
+    @_checked
+    def add_extract(self, extract: Extract, *, reporter: Name = "local") -> Added:
+        """Stores all of it, with its cursor, or none. What is known already is only counted."""
+        with self._database.write() as session:
+            counts = extracts.add(session, extract)
+            for task in extract.tasks:
+                counts["tasks" if attempts.store_task(session, task)[1] else "duplicates"] += 1
+            batch = learning.record_all(session, extract.reports, reporter, "claimed")
+        counts.update(attempts=len(batch.new), duplicates=len(batch.ids) - len(batch.new))
+        return Added(**counts)
+
+    @_checked
+    def cursors(self, location: Text) -> dict[str, str]:
+        """How far each part of a repository or file has been ingested."""
+        with self._database.read() as session:
+            return extracts.cursors(session, location)
+
+    def export(self) -> Iterator[entries.Entry]:
+        """One snapshot of all but tokens and jobs. An entry follows those that it refers to."""
+        with self._database.read() as session:
+            yield from entries.read(session)
+
+    @_checked
+    def restore(self, exported: Sequence[entries.Entry], *, keep_trust: bool = False) -> Added:
+        """Stores all of these or none. Without `keep_trust`, their attempts are `claimed`."""
+        with self._database.write() as session:
+            return Added(**restoring.restore(session, exported, keep_trust))
 
 
 def _attempt(session: Session, id: str) -> Attempt:

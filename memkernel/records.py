@@ -193,6 +193,8 @@ class Report(Result):
     run: Name | None = None
     stage: Stage | None = Field(default=None, description="By default, it follows from the parent.")
     parent: Name | None = None
+    parent_key: Name | None = Field(default=None, description="Names the parent by its key.")
+    rewound: bool = Field(default=False, description="The parent was made by undoing this kernel.")
     suggestion: Name | None = None
     applied: tuple[Name, ...] = Field(
         default=(), description="Ids of the motifs that were applied."
@@ -229,6 +231,8 @@ class Provenance(Record):
     path: Text | None = None
     lines: tuple[int, int] | None = None
     licence: Name | None = None
+    claim: Text | None = Field(default=None, description="What its author said of the change.")
+    claimed_speedup: Positive | None = None
 
 
 class Lesson(Record):
@@ -268,6 +272,44 @@ class Motif(Lesson):
     retracted: bool = False
 
 
+class Example(Lesson):
+    """One sighting of a lesson, with its own code and provenance."""
+
+    tags: tuple[Name, ...] = Field(default=(), description="Those of the kernel before the change.")
+
+
+class FoundKernel(Record):
+    """A kernel in a repository, with the functions that it calls from its own file."""
+
+    id: Name | None = None
+    name: Name
+    language: Language
+    source: Source
+    techniques: tuple[Name, ...] = ()
+    provenance: Provenance
+
+
+class Extract(Record):
+    """What one part of an ingested repository or file yielded. Its reports are `claimed`."""
+
+    location: Text
+    part: Text
+    cursor: Name | None = Field(default=None, description="How far the part has now been read.")
+    kernels: tuple[FoundKernel, ...] = ()
+    examples: tuple[Example, ...] = ()
+    reports: tuple[Report, ...] = ()
+    tasks: tuple[Task, ...] = Field(default=(), description="Those that come with no attempt.")
+
+
+class Added(Record):
+    kernels: int = 0
+    motifs: int = 0
+    examples: int = 0
+    attempts: int = 0
+    tasks: int = Field(default=0, description="Those that came with no attempt.")
+    duplicates: int = 0
+
+
 class Q(Record):
     """A forecast. `low` and `high` bound the next attempt's speedup over its parent at 80%."""
 
@@ -292,6 +334,7 @@ class Evidence(Record):
     wins: int = 0
     losses: int = 0
     tasks: int = 0
+    examples: int = Field(default=0, description="Sightings in ingested repositories.")
 
 
 class Item(Record):

@@ -6,10 +6,9 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from memkernel.errors import InputError
 from memkernel.knowledge.database import find, tick
 from memkernel.knowledge.descriptions import TASKS, store_description
-from memkernel.knowledge.hardware import read_hardware, spelling
+from memkernel.knowledge.hardware import spelling
 from memkernel.knowledge.tables import (
     AttemptRow,
     CreditRow,
@@ -17,13 +16,11 @@ from memkernel.knowledge.tables import (
     Json,
     KernelRow,
     MotifRow,
-    SuggestionRow,
     TaskRow,
     digest,
-    new_id,
 )
 from memkernel.knowledge.tags import describe_task, task_ops
-from memkernel.records import BLAMELESS, Attempt, Outcome, Report, Result, Stage, Task
+from memkernel.records import BLAMELESS, Attempt, Outcome, Result, Task
 
 # A bare speedup comes with no interval, so this much of it is taken to be noise.
 BARE_NOISE = math.log(1.05)
@@ -39,93 +36,27 @@ def ops_id(task: Task) -> str | None:
     return digest(ops) if ops else None
 
 
-def append(session: Session, report: Report, reporter: str) -> tuple[AttemptRow, bool]:
-    """Returns the attempt's row, and False if its key had been recorded before."""
-    report = _with_full_ids(session, report)
-    trust = "verified" if report.measurement else "reported"
-    body = set(Report.model_fields) - {"task", "source", "params"}
-    row = AttemptRow(
-        id=new_id("a"),
-        seq=tick(session),
-        reporter=reporter,
-        key=report.key,
-        run=report.run,
-        task=_store_task(session, report.task),
-        kernel=_store_kernel(session, report),
-        parent=report.parent,
-        suggestion=report.suggestion,
-        language=report.language,
-        stage=report.stage or _stage(session, report.parent),
-        device=read_hardware(report.hardware).device,
-        reported_trust=trust,
-        report=report.model_dump(mode="json", include=body, exclude_defaults=True),
-        verdict=report.verdict,
-        trust=trust,
-    )
-    if earlier := _earlier(session, row):
-        return earlier, False
-    session.flush()
-    session.add(row)
-    return row, True
-
-
-def _with_full_ids(session: Session, report: Report) -> Report:
-    applied = (find(session, MotifRow, id).id for id in report.applied)
-    return report.model_copy(
-        update={
-            "parent": report.parent and find(session, AttemptRow, report.parent).id,
-            "suggestion": report.suggestion and find(session, SuggestionRow, report.suggestion).id,
-            "applied": tuple(dict.fromkeys(applied)),
-        }
-    )
-
-
-def _stage(session: Session, parent: str | None) -> Stage:
-    if parent is None:
-        return "draft"
-    return "repair" if failed(session.get_one(AttemptRow, parent).verdict) else "refine"
-
-
 def failed(verdict: str) -> bool:
     """Whether the kernel itself was at fault."""
     return verdict not in ("passed", *BLAMELESS)
 
 
-def _earlier(session: Session, row: AttemptRow) -> AttemptRow | None:
-    if row.key is None:
-        return None
-    same_key = select(AttemptRow).filter_by(reporter=row.reporter, key=row.key)
-    old = session.exec(same_key).first()
-    if old and (old.task, old.kernel, old.report) != (row.task, row.kernel, row.report):
-        raise InputError(
-            f"The key {row.key!r} already names another attempt, {old.id}. "
-            "Give each attempt its own key, and change nothing in a retry."
-        )
-    return old
-
-
-def _store_task(session: Session, task: Task) -> str:
+def store_task(session: Session, task: Task) -> tuple[str, bool]:
+    """Its id, and whether it is new."""
     id = task_id(task)
-    if session.get(TaskRow, id) is None:
-        row = TaskRow(
-            id=id,
-            seq=tick(session),
-            name=task.name,
-            structure=task.structure,
-            description=store_description(session, TASKS, describe_task(task)),
-            ops=ops_id(task),
-            body=task.model_dump(mode="json", exclude_defaults=True),
-        )
-        session.add(row)
-    return id
-
-
-def _store_kernel(session: Session, report: Report) -> str:
-    kernel = report.model_dump(include={"language", "source", "params"})
-    id = digest(kernel)
-    if session.get(KernelRow, id) is None:
-        session.add(KernelRow(id=id, **kernel))
-    return id
+    if session.get(TaskRow, id):
+        return id, False
+    row = TaskRow(
+        id=id,
+        seq=tick(session),
+        name=task.name,
+        structure=task.structure,
+        description=store_description(session, TASKS, describe_task(task)),
+        ops=ops_id(task),
+        body=task.model_dump(mode="json", exclude_defaults=True),
+    )
+    session.add(row)
+    return id, True
 
 
 def add_fact(session: Session, subject: str, kind: str, body: Json) -> None:
@@ -148,20 +79,42 @@ def view(session: Session, row: AttemptRow) -> Attempt:
 def restate(session: Session, row: AttemptRow, parent: Attempt | None) -> Attempt:
     """Derives the row's standing afresh from its report, its facts and its parent's view."""
     row.standing = {"trust": row.reported_trust, "stage": row.stage}
-    attempt = view(session, row)
-    gain = attempt.speedup.parent or _speedup(attempt, parent)
-    standing = row.standing | {"speedup": attempt.speedup.model_dump() | {"parent": gain}}
+    attempt = compared(view(session, row), parent if row.comparable else None)
+    standing = first_standing(attempt)
     for fact in session.exec(select(FactRow).filter_by(subject=row.id).order_by(col(FactRow.seq))):
         if fact.kind == "retract":
             standing["retracted"] = True
         else:
-            standing |= _confirmed(attempt, Result(**fact.body), gain)
+            standing |= _confirmed(attempt, Result(**fact.body), attempt.speedup.parent)
+            standing |= {"trust": "claimed"} if fact.kind == "claim" else {}
     row.standing = standing
     attempt = view(session, row)
-    row.verdict, row.trust, row.latency_ms = attempt.verdict, attempt.trust, attempt.latency_ms
-    row.outcome, row.retracted = outcome(attempt), attempt.retracted
-    row.setback = row.outcome == "slower" or failed(attempt.verdict)
+    row.sqlmodel_update(derived_columns(attempt))
     return attempt
+
+
+def compared(attempt: Attempt, parent: Attempt | None) -> Attempt:
+    """With its speedup over its parent, where that can be known."""
+    if attempt.speedup.parent or not (gain := _speedup(attempt, parent)):
+        return attempt
+    speedup = attempt.speedup.model_copy(update={"parent": gain})
+    return attempt.model_copy(update={"speedup": speedup})
+
+
+def first_standing(attempt: Attempt) -> Json:
+    return {"trust": attempt.trust, "stage": attempt.stage, "speedup": attempt.speedup.model_dump()}
+
+
+def derived_columns(attempt: Attempt) -> Json:
+    found = outcome(attempt)
+    return {
+        "verdict": attempt.verdict,
+        "trust": attempt.trust,
+        "latency_ms": attempt.latency_ms,
+        "outcome": found,
+        "setback": found == "slower" or failed(attempt.verdict),
+        "retracted": attempt.retracted,
+    }
 
 
 def _speedup(child: Attempt, parent: Attempt | None) -> float | None:
@@ -170,7 +123,9 @@ def _speedup(child: Attempt, parent: Attempt | None) -> float | None:
     if child.measurement:  # Two runs of the harness were not timed in turns: never divide them.
         comparison = child.measurement.against.get("parent")
         return comparison.speedup if comparison else None
-    if not (parent and parent.latency_ms and child.latency_ms) or parent.retracted:
+    if not (parent and parent.latency_ms and child.latency_ms):
+        return None
+    if parent.retracted or parent.measurement:
         return None
     alike = all(
         getattr(parent, field) == getattr(child, field) for field in ("task", "reporter", "trust")

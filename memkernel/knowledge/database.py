@@ -2,21 +2,42 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, create_engine, event, inspect, text, update
+from sqlalchemy import (
+    URL,
+    Connection,
+    bindparam,
+    create_engine,
+    event,
+    insert,
+    inspect,
+    text,
+    update,
+)
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, col, select
 
 from memkernel.errors import InputError, MemkernelError, NotFoundError
-from memkernel.knowledge.tables import AttemptRow, ClockRow, MotifRow, SettingRow, SuggestionRow
+from memkernel.knowledge.tables import (
+    AttemptRow,
+    ClockRow,
+    FoundRow,
+    Json,
+    MotifRow,
+    Row,
+    SettingRow,
+    SuggestionRow,
+)
 
 REVISION = "0001"  # Known here so that opening a current store need not import Alembic.
 _WAIT_SECONDS = 30
+_MOST_BOUND = 10_000  # Values in one statement; each database has its limit.
 _RESTORE = "Restore it from a backup, or set MEMKERNEL_HOME to another folder."
 _WRITABLE = "Make it writable, or set MEMKERNEL_HOME to another folder."
 _REMEDIES = {
@@ -30,7 +51,9 @@ _REMEDIES = {
     sqlite3.SQLITE_BUSY: "Another process is holding it; try again when that has finished.",
 }
 
-Named = TypeVar("Named", AttemptRow, MotifRow, SuggestionRow)
+Named = TypeVar("Named", AttemptRow, FoundRow, MotifRow, SuggestionRow)
+_SET_CLOCK = update(ClockRow)
+_TAKE_CLOCK = _SET_CLOCK.values(seq=col(ClockRow.seq)).returning(col(ClockRow.seq))
 
 
 class _Session(Session):
@@ -75,6 +98,8 @@ class Database:
         """All or nothing, one writer at a time. Keep slow work, such as embedding, outside."""
         with self._writer, self._transaction("BEGIN IMMEDIATE") as session:
             yield session
+            if seq := session.info.get("seq"):
+                session.connection().execute(_SET_CLOCK, {"seq": seq})
             session.commit()
 
     def close(self) -> None:
@@ -127,9 +152,36 @@ def _revision(connection: Connection) -> str | None:
 
 
 def tick(session: Session) -> int:
-    """The next seq."""
-    advance = update(ClockRow).values(seq=col(ClockRow.seq) + 1).returning(col(ClockRow.seq))
-    return session.connection().execute(advance).scalar_one()
+    """The next seq. The first locks the clock, which is then set once, at the commit."""
+    last = session.info.get("seq") or session.connection().execute(_TAKE_CLOCK).scalar_one()
+    session.info["seq"] = seq = int(last) + 1
+    return seq
+
+
+def among(
+    session: Session, what: Any, column: Any, values: Iterable[Any], **equal: Any
+) -> list[Any]:
+    """Selects `what` where the column has any of the values. `session.get` then needs no SQL."""
+    wanted, query = [value for value in set(values) if value], _among(what, column, *equal)
+    found: list[Any] = []
+    for start in range(0, len(wanted), _MOST_BOUND):
+        found += session.scalars(query, equal | {"wanted": wanted[start : start + _MOST_BOUND]})
+    return found
+
+
+@cache  # Building a statement takes longer than running it.
+def _among(what: Any, column: Any, *equal: str) -> Any:
+    query = select(what).filter_by(**{name: bindparam(name) for name in equal})
+    return query.where(column.in_(bindparam("wanted", expanding=True)))
+
+
+_insert = cache(insert)
+
+
+def insert_all(session: Session, table: type[Row], rows: Sequence[Json]) -> None:
+    """Many times quicker than adding objects. Flush first any that these rows refer to."""
+    if rows:
+        session.connection().execute(_insert(table), rows)
 
 
 def setting(session: Session, name: str) -> str | None:
@@ -140,7 +192,7 @@ def setting(session: Session, name: str) -> str | None:
 def find(session: Session, table: type[Named], id: str) -> Named:
     """The row with this id, or the only one whose id starts with it."""
     rows = matches(session, table, id)
-    return only(rows, table.__name__.removesuffix("Row").lower(), id)
+    return only(rows, table.__name__.removesuffix("Row").lower().replace("found", "kernel"), id)
 
 
 def matches(session: Session, table: type[Named], prefix: str) -> list[Named]:
@@ -152,7 +204,7 @@ def matches(session: Session, table: type[Named], prefix: str) -> list[Named]:
     return list(session.exec(select(table).where(starts).order_by(table.id).limit(3)))
 
 
-Found = TypeVar("Found", bound=AttemptRow | MotifRow | SuggestionRow)
+Found = TypeVar("Found", bound=AttemptRow | FoundRow | MotifRow | SuggestionRow)
 
 
 def only(rows: list[Found], noun: str, id: str) -> Found:

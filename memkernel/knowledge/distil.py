@@ -1,18 +1,20 @@
 """Turns an attempt into motifs, examples and counted evidence, and takes all that back."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import distinct, func
+from sqlalchemy import bindparam, distinct, func
 from sqlmodel import Session, col, select
 
 from memkernel.knowledge import motifs
 from memkernel.knowledge.change import Change
+from memkernel.knowledge.database import among, insert_all
 from memkernel.knowledge.tables import (
     AttemptRow,
     CreditRow,
     ExampleRow,
+    Json,
     MotifRow,
     SuggestionRow,
     TallyRow,
@@ -21,41 +23,103 @@ from memkernel.knowledge.tables import (
 from memkernel.records import Evidence, Lesson
 
 _NOTICED = 5  # How far down a suggestion a reader who took nothing is assumed to have looked.
+_TALLY = ("motif", "finding", "task", "device")
+_TALLIES = select(TallyRow).where(
+    *(getattr(TallyRow, name).in_(bindparam(name, expanding=True)) for name in _TALLY)
+)
 
 
 @dataclass
 class Tally:
-    """A motif's credits, by finding: win, loss, inconclusive, unmeasured or ignored."""
+    """A motif's credits, by finding: win, loss or inconclusive, each of which may be `claimed`
+    or `rewound`; unmeasured; or ignored."""
 
     findings: Counter[str] = field(default_factory=Counter)
     devices: set[str] = field(default_factory=set)
     tasks: int = 0
+    examples: int = 0
 
     def evidence(self) -> Evidence:
-        return Evidence(wins=self.findings["win"], losses=self.findings["loss"], tasks=self.tasks)
+        wins, losses = self.findings["win"], self.findings["loss"]
+        return Evidence(wins=wins, losses=losses, tasks=self.tasks, examples=self.examples)
 
 
-def distil(session: Session, row: AttemptRow, change: Change) -> None:
-    findings = dict.fromkeys(_ignored(session, row, change), "ignored")
-    for id, lesson in change.lessons.items():
-        known = session.get(MotifRow, id)
-        findings[id] = _finding(row, motifs.view(known) if known else lesson)
-        if findings[id] == "win" and lesson:
-            _add_example(session, row, id, lesson)
-    credits = [CreditRow(attempt=row.id, motif=id, finding=found) for id, found in findings.items()]
-    _count(session, row, credits, +1)
-    session.add_all(credits)
+class Ledger:
+    """Credits attempts one after another, and writes the credits and their counts at `close`."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._motifs: dict[str, MotifRow | None] = {}  # A session does not remember a miss.
+        self._credits: list[Json] = []
+        self._examples: list[Json] = []
+        self._steps: Counter[tuple[str, str, str, str]] = Counter()
+
+    def distil(self, row: AttemptRow, change: Change) -> None:
+        findings = dict.fromkeys(_ignored(self._session, row, change), "ignored")
+        for id, lesson in change.lessons.items():
+            known = self._motif(id)
+            stage = lesson.stage if lesson else None
+            findings[id] = _finding(row, known.body.get("stage", "refine") if known else stage)
+            if findings[id] in ("win", "loss", "inconclusive") and (hearsay := _hearsay(row)):
+                findings[id] = f"{hearsay} {findings[id]}"
+            # An imported motif rests on wins that were measured elsewhere, and are claimed here.
+            imported = known and findings[id] == "claimed win" and "measurement" in row.report
+            if lesson and (findings[id] == "win" or imported):
+                self._add_example(row, id, lesson)
+        for id, finding in findings.items():
+            self._credits.append({"attempt": row.id, "motif": id, "finding": finding})
+            self._count(row, id, finding, +1)
+
+    def undo(self, row: AttemptRow) -> set[str]:
+        """Returns the motifs that lost an example, for `refound`."""
+        credits = self._session.exec(select(CreditRow).filter_by(attempt=row.id)).all()
+        examples = self._session.exec(select(ExampleRow).filter_by(attempt=row.id)).all()
+        for credit in credits:
+            self._count(row, credit.motif, credit.finding, -1)
+        for derived in (*credits, *examples):
+            self._session.delete(derived)
+        self._session.flush()
+        return {example.motif for example in examples}
+
+    def close(self) -> None:
+        insert_all(self._session, ExampleRow, self._examples)
+        insert_all(self._session, CreditRow, self._credits)
+        columns = [list(set(column)) for column in zip(*self._steps, strict=True)]
+        wanted = dict(zip(_TALLY, columns, strict=False))
+        rows = self._session.scalars(_TALLIES, wanted).all() if wanted else []
+        for tally in rows:
+            if step := self._steps.pop((tally.motif, tally.finding, tally.task, tally.device), 0):
+                tally.attempts += step
+        new = [dict(zip(_TALLY, key, strict=True), attempts=n) for key, n in self._steps.items()]
+        insert_all(self._session, TallyRow, new)
+
+    def _motif(self, id: str) -> MotifRow | None:
+        if id not in self._motifs:
+            self._motifs[id] = self._session.get(MotifRow, id)
+        return self._motifs[id]
+
+    def _count(self, row: AttemptRow, id: str, finding: str, step: int) -> None:
+        self._steps[id, finding, row.task, row.device] += step
+        if finding == "win" and (motif := self._motif(id)):
+            motif.wins += step
+
+    def _add_example(self, row: AttemptRow, id: str, lesson: Lesson) -> None:
+        motif = self._motifs[id] = self._motif(id) or motifs.save(self._session, id, lesson)
+        example = {"id": digest(id, row.id), "seq": row.seq, "motif": id, "attempt": row.id}
+        self._examples.append(example | {"body": motifs.body(lesson)})
+        if motif.withdrawn:
+            insert_all(self._session, ExampleRow, self._examples)
+            self._examples = []
+            refound(self._session, id)
 
 
-def undo(session: Session, row: AttemptRow) -> set[str]:
-    """Returns the motifs that lost an example, for `refound`."""
-    credits = session.exec(select(CreditRow).filter_by(attempt=row.id)).all()
-    _count(session, row, credits, -1)
-    examples = session.exec(select(ExampleRow).filter_by(attempt=row.id)).all()
-    for derived in (*credits, *examples):
-        session.delete(derived)
-    session.flush()
-    return {example.motif for example in examples}
+def credited(session: Session, attempts: Iterable[str]) -> dict[str, list[str]]:
+    """The motifs that each attempt was found to apply."""
+    found: dict[str, list[str]] = {id: [] for id in attempts}
+    for credit in among(session, CreditRow, CreditRow.attempt, found):
+        if credit.finding != "ignored":
+            found[credit.attempt].append(credit.motif)
+    return found
 
 
 def refound(session: Session, id: str) -> None:
@@ -70,20 +134,17 @@ def refound(session: Session, id: str) -> None:
             motifs.save(session, id, Lesson(**first.body))
 
 
-def _finding(row: AttemptRow, motif: Lesson | None) -> str:
-    if motif and motif.stage == row.stage != "refine" and row.verdict == "passed":
+def _finding(row: AttemptRow, stage: str | None) -> str:
+    if stage == row.stage != "refine" and row.verdict == "passed":
         return "win"  # All that a motif for drafts or repairs promises is a valid kernel.
     if row.setback:
         return "loss"
     return "win" if row.outcome == "faster" else row.outcome or "unmeasured"
 
 
-def _add_example(session: Session, row: AttemptRow, id: str, lesson: Lesson) -> None:
-    motif = session.get(MotifRow, id) or motifs.save(session, id, lesson)
-    body = motifs.body(lesson)
-    session.add(ExampleRow(id=digest(id, row.id), seq=row.seq, motif=id, attempt=row.id, body=body))
-    if motif.withdrawn:
-        refound(session, id)
+def _hearsay(row: AttemptRow) -> str | None:
+    """Such a result moves forecasts a little, but is no win and founds no motif."""
+    return "claimed" if row.trust == "claimed" else "rewound" if row.report.get("rewound") else None
 
 
 def _ignored(session: Session, row: AttemptRow, change: Change) -> list[str]:
@@ -93,20 +154,6 @@ def _ignored(session: Session, row: AttemptRow, change: Change) -> list[str]:
     shown = [item["motif"] for item in session.get_one(SuggestionRow, row.suggestion).shown]
     taken = [place for place, id in enumerate(shown) if id in change.lessons]
     return shown[: min(taken, default=_NOTICED)]
-
-
-def _count(session: Session, row: AttemptRow, credits: Sequence[CreditRow], step: int) -> None:
-    here = {"task": row.task, "device": row.device}
-    credited = col(TallyRow.motif).in_([credit.motif for credit in credits])
-    rows = session.exec(select(TallyRow).filter_by(**here).where(credited))
-    known = {(tally.motif, tally.finding): tally for tally in rows}
-    for credit in credits:
-        if tally := known.get((credit.motif, credit.finding)):
-            tally.attempts += step
-        else:
-            session.add(TallyRow(motif=credit.motif, finding=credit.finding, attempts=1, **here))
-        if credit.finding == "win" and (motif := session.get(MotifRow, credit.motif)):
-            motif.wins += step
 
 
 def tallies(session: Session, ids: Sequence[str]) -> dict[str, Tally]:
@@ -122,4 +169,7 @@ def tallies(session: Session, ids: Sequence[str]) -> dict[str, Tally]:
     decided = tasks.where(wanted, col(TallyRow.finding).in_(("win", "loss")))
     for id, count in session.exec(decided.group_by(TallyRow.motif)):
         found[id].tasks = count
+    seen = select(MotifRow.id, MotifRow.sightings).where(col(MotifRow.id).in_(ids))
+    for id, count in session.exec(seen):
+        found[id].examples = count
     return found

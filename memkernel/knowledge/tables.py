@@ -87,7 +87,16 @@ class KernelRow(Row, table=True):
     language: str
     source: str | None
     params: Json = Field(sa_type=JSON)
-    provenance: Json | None = Field(default=None, sa_type=JSON)
+
+
+class FoundRow(Row, table=True):
+    """A kernel in an ingested repository. It has no attempt."""
+
+    __tablename__ = "found_kernels"
+    id: str = Field(primary_key=True)
+    seq: int = Field(sa_type=BigInteger, unique=True)
+    techniques: str  # Each between spaces.
+    body: Json = Field(sa_type=JSON)
 
 
 class SuggestionRow(Row, table=True):
@@ -123,6 +132,8 @@ class AttemptRow(Row, table=True):
     device: str
     reported_trust: str
     report: Json = Field(sa_type=JSON)  # As handed in, less its task, source and params.
+    # False if it comes from a memory that would not divide its parent's latency by its own.
+    comparable: bool = True
     # The columns above never change. Those below are derived from them and from the facts.
     standing: Json = Field(default_factory=dict, sa_type=JSON)  # Overrides fields of the report.
     verdict: str
@@ -134,7 +145,10 @@ class AttemptRow(Row, table=True):
 
 
 class FactRow(Row, table=True):
-    """What was learned later about an attempt or a motif: `confirm` or `retract`."""
+    """What was learned later about an attempt or a motif: `confirm` or `retract`.
+
+    A `claim` is a `confirm` that only an imported file vouches for.
+    """
 
     __tablename__ = "facts"
     seq: int = Field(primary_key=True, sa_type=BigInteger)
@@ -158,6 +172,8 @@ class MotifRow(Row, table=True):
     description: int = Field(sa_type=BigInteger, foreign_key="descriptions.seq", index=True)
     body: Json = Field(sa_type=JSON)
     wins: int = Field(default=0, index=True)
+    sightings: int = Field(default=0, index=True)  # Its ingested examples,
+    seen_with: Json = Field(default_factory=dict, sa_type=JSON)  # and how many had each tag.
     retracted: bool = False
     withdrawn: bool = False  # What it rested on has gone: its last example, or its starter file.
     merged_into: str | None = Field(default=None, foreign_key="motifs.id")
@@ -211,6 +227,15 @@ class BlockRow(Row, table=True):
     name: str = Field(primary_key=True)
     seq: int = Field(sa_type=BigInteger)
     statistics: bytes
+
+
+class TermsRow(Row, table=True):
+    """What is still to be added to a block, which can be too large to rewrite for each attempt."""
+
+    __tablename__ = "block_terms"
+    block: str = Field(primary_key=True)
+    seq: int = Field(primary_key=True, sa_type=BigInteger)
+    terms: list[Any] = Field(sa_type=JSON)
 
 
 class GroupRow(Row, table=True):

@@ -1,18 +1,32 @@
 """Keeps each block's statistics in SQL, in step with the attempts, and solves them lazily."""
 
 import threading
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
 
+from sqlalchemy import delete, func
 from sqlmodel import Session, col, select
 
-from memkernel.knowledge.database import tick
-from memkernel.knowledge.tables import AttemptRow, BlockRow, GroupRow, ObservationRow, digest
+from memkernel.knowledge.database import among, insert_all, tick
+from memkernel.knowledge.tables import (
+    AttemptRow,
+    BlockRow,
+    GroupRow,
+    Json,
+    ObservationRow,
+    TermsRow,
+    digest,
+)
 from memkernel.retrieval import regression
 from memkernel.retrieval.regression import UNIT, Features, Posterior
 
 _MOST_REPEATS = 1.5  # What any number of observations in one group are worth, relative to one.
 _MOST_SOLVED = 512
+_MOST_WAITING = 64
+_Term = tuple[Any, int, int]  # Features as pairs, a weight and a target.
+_Sums = tuple[int, int, int]  # A group's size, weight and weighted target.
 
 
 class Observation(NamedTuple):
@@ -22,45 +36,76 @@ class Observation(NamedTuple):
     target: float
 
 
-def observe(session: Session, row: AttemptRow, observation: Observation) -> None:
-    features = [list(pair) for pair in sorted(observation.features.items()) if pair[1]]
-    id = digest(row.reporter, row.reported_trust, row.task, observation.block, features)
-    if session.get(GroupRow, id) is None:
-        session.add(GroupRow(id=id, block=observation.block, features=features))
-        session.flush()
-    weight, target = max(round(observation.weight * UNIT), 1), round(observation.target * UNIT)
-    stored = ObservationRow(attempt=row.id, group=id, weight=weight, target=target)
-    session.add(stored)
-    _shift(session, stored, +1)
+def observe(session: Session, observed: Iterable[tuple[AttemptRow, Observation]]) -> None:
+    groups, stored = {}, []
+    for row, (block, features, weight, target) in observed:
+        pairs = sorted(pair for pair in features.items() if pair[1])
+        id = digest(row.reporter, row.reported_trust, row.task, block, pairs)
+        groups[id] = {"id": id, "block": block, "features": pairs}
+        units = {"weight": max(round(weight * UNIT), 1), "target": round(target * UNIT)}
+        stored.append({"attempt": row.id, "group": id, **units})
+    _shift(session, groups, stored, +1)
+    insert_all(session, ObservationRow, stored)
 
 
-def forget(session: Session, row: AttemptRow) -> None:
-    for stored in session.exec(select(ObservationRow).filter_by(attempt=row.id)).all():
-        _shift(session, stored, -1)
-        session.delete(stored)
+def forget(session: Session, rows: Iterable[AttemptRow]) -> None:
+    stored = among(session, ObservationRow, ObservationRow.attempt, (r.id for r in rows))
+    _shift(session, {}, [observation.model_dump() for observation in stored], -1)
+    for observation in stored:
+        session.delete(observation)
     session.flush()
 
 
-def _shift(session: Session, stored: ObservationRow, step: int) -> None:
+def _shift(session: Session, groups: dict[str, Json], stored: Sequence[Json], step: int) -> None:
     """A group counts in its block as one observation: swaps its old one for its new."""
-    group = session.get_one(GroupRow, stored.group)
-    block = session.get(BlockRow, group.block) or BlockRow(name=group.block, seq=0, statistics=b"")
-    old_weight, old_target = _pooled(group)
-    group.size += step
-    group.weight += step * stored.weight
-    group.weighted_target += step * stored.weight * stored.target
-    features = {slot: value for slot, value in group.features}  # noqa: C416 - pairs are lists.
-    terms = (-old_weight, old_target), _pooled(group)
-    block.statistics = regression.add(block.statistics, features, *terms)
-    block.seq = tick(session)
-    session.add(block)
+    steps: dict[str, _Sums] = {}
+    for one in stored:
+        added = step, step * one["weight"], step * one["weight"] * one["target"]
+        steps[one["group"]] = _plus(steps.get(one["group"], (0, 0, 0)), added)
+    terms: dict[str, list[_Term]] = defaultdict(list)
+    for group in among(session, GroupRow, GroupRow.id, steps):
+        old = group.size, group.weight, group.weighted_target
+        group.size, group.weight, group.weighted_target = new = _plus(old, steps.pop(group.id))
+        weight, target = _pooled(*old)
+        terms[group.block] += (group.features, -weight, target), (group.features, *_pooled(*new))
+    for id, new in steps.items():
+        groups[id].update(size=new[0], weight=new[1], weighted_target=new[2])
+        terms[groups[id]["block"]].append((groups[id]["features"], *_pooled(*new)))
+    insert_all(session, GroupRow, [groups[id] for id in steps])
+    _add(session, terms)
 
 
-def _pooled(group: GroupRow) -> tuple[int, int]:
-    if not group.size:
+def _add(session: Session, terms: dict[str, list[_Term]]) -> None:
+    """A few terms wait beside their block. Many are added to it at once."""
+    waiting, rows = Counter(among(session, TermsRow.block, TermsRow.block, terms)), []
+    for name, new in terms.items():
+        if waiting[name] + len(new) < _MOST_WAITING:
+            rows.append({"block": name, "seq": tick(session), "terms": new})
+            continue
+        block = session.get(BlockRow, name) or BlockRow(name=name, seq=0, statistics=b"")
+        block.statistics, block.seq = statistics(session, name, new), tick(session)
+        session.add(block)
+        session.connection().execute(delete(TermsRow).filter_by(block=name))
+    insert_all(session, TermsRow, rows)
+
+
+def statistics(session: Session, name: str, new: Sequence[_Term] = ()) -> bytes:
+    """Those of the block, with the terms that wait and the new ones."""
+    block = session.get(BlockRow, name)
+    waiting = among(session, TermsRow.terms, TermsRow.block, [name])
+    terms = [(dict(pairs), weight, target) for pairs, weight, target in chain(*waiting, new)]
+    return regression.add_all(block.statistics if block else b"", terms)
+
+
+def _plus(a: _Sums, b: _Sums) -> _Sums:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+def _pooled(size: int, weight: int, weighted_target: int) -> tuple[int, int]:
+    if not size:
         return 0, 0
-    worth = _MOST_REPEATS - (_MOST_REPEATS - 1) / group.size
-    return round(worth * group.weight / group.size), round(group.weighted_target / group.weight)
+    worth = _MOST_REPEATS - (_MOST_REPEATS - 1) / size
+    return round(worth * weight / size), round(weighted_target / weight)
 
 
 class Solver:
@@ -74,16 +119,19 @@ class Solver:
 
     def posteriors(self, session: Session, names: Iterable[str]) -> dict[str, Posterior]:
         found = dict.fromkeys(names, self._empty)
-        current = select(BlockRow.name, BlockRow.seq).where(col(BlockRow.name).in_(found))
+        added = select(BlockRow.name, BlockRow.seq).where(col(BlockRow.name).in_(found))
+        waiting = select(TermsRow.block, func.max(TermsRow.seq)).group_by(TermsRow.block)
+        waiting = waiting.where(col(TermsRow.block).in_(found))
+        current = dict([*session.exec(added), *session.exec(waiting)])  # What waits is newer.
         with self._lock:
-            for name, seq in session.exec(current).all():
+            for name, seq in current.items():
                 found[name] = self._posterior(session, name, seq)
         return found
 
     def _posterior(self, session: Session, name: str, seq: int) -> Posterior:
         solved_at, posterior = self._solved.pop(name, (0, self._empty))
         if solved_at != seq:
-            posterior = self._solve(session.get_one(BlockRow, name).statistics)
+            posterior = self._solve(statistics(session, name))
         self._solved[name] = (seq, posterior)
         if len(self._solved) > _MOST_SOLVED:
             del self._solved[next(iter(self._solved))]

@@ -5,7 +5,7 @@ and its target. They are integers, so they do not depend on the order of arrival
 an observation restores them to the bit.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,22 +15,41 @@ SLOTS = 1024  # Features are hashed into these, which bounds a block however muc
 FEATURE_UNIT = 100
 UNIT = 1000  # Of weights and targets.
 _CONSTANT, _TARGET, _WIDTH = SLOTS, SLOTS + 1, SLOTS + 2
+_EXACT = 1024  # This many products can be summed as floats, which is quick, with no rounding.
 _ENTRY = np.dtype([("key", "<i4"), ("sum", "<i8")])
 
 # By slot, in FEATURE_UNITs. Each weight's prior is N(0, noise), so a value is also a prior scale.
 Features = Mapping[int, int]
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 
 
 def add(statistics: bytes, features: Features, *terms: tuple[int, int]) -> bytes:
     """Adds a (weight, target) for each term. A negative weight takes an observation out."""
-    slots = np.array([*sorted(features), _CONSTANT, _TARGET])
-    rows, columns = np.triu_indices(len(slots))
-    keys = slots[rows] * _WIDTH + slots[columns]
-    sums = np.zeros(len(keys), np.int64)
-    for weight, target in terms:
-        z = np.array([*(features[slot] for slot in slots[:-2]), FEATURE_UNIT, target], np.int64)
-        sums += weight * z[rows] * z[columns]
+    return add_all(statistics, [(features, *term) for term in terms])
+
+
+def add_all(statistics: bytes, observations: Sequence[tuple[Features, int, int]]) -> bytes:
+    """Each observation is its features, its weight and its target."""
+    for start in range(0, len(observations), _EXACT):
+        statistics = _merge(statistics, *_sums(observations[start : start + _EXACT]))
+    return statistics
+
+
+def _sums(observations: Sequence[tuple[Features, int, int]]) -> tuple[Integers, Integers]:
+    features, weights, targets = zip(*observations, strict=True)
+    used = np.array([slot for x in features for slot in x], np.int64)
+    slots = np.union1d(used, [_CONSTANT, _TARGET])
+    owners = np.repeat(np.arange(len(features)), [len(x) for x in features])
+    z = np.zeros((len(features), len(slots)))
+    z[owners, np.searchsorted(slots, used)] = [value for x in features for value in x.values()]
+    z[:, -2], z[:, -1] = FEATURE_UNIT, targets
+    sums = np.triu((z.T * weights) @ z)
+    rows, columns = np.nonzero(sums)
+    return slots[rows] * _WIDTH + slots[columns], sums[rows, columns].astype(np.int64)
+
+
+def _merge(statistics: bytes, keys: Integers, sums: Integers) -> bytes:
     entries = np.frombuffer(statistics, _ENTRY)
     places = np.searchsorted(entries["key"], keys)
     new = np.append(entries["key"], -1)[places] != keys

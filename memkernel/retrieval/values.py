@@ -11,7 +11,6 @@ from memkernel.knowledge.change import Change
 from memkernel.knowledge.tables import AttemptRow
 from memkernel.knowledge.tags import Situation, main_family
 from memkernel.records import BLAMELESS, Z80, Attempt, Language, Motif, Params, Q, Task
-from memkernel.retrieval import blocks
 from memkernel.retrieval.blocks import Observation, Solver
 from memkernel.retrieval.features import (
     change_features,
@@ -22,6 +21,7 @@ from memkernel.retrieval.features import (
 from memkernel.retrieval.regression import Forecast, Posterior
 
 _TRUST = {"verified": 1.0, "reported": 0.5, "claimed": 0.2}
+_REWOUND = 0.2  # Undoing a change from a finished kernel is not making it on another.
 _NOISE = 0.13  # The prior deviation of a log speedup, given all its features.
 _NOISE_WEIGHT = 2.0
 _LOWEST, _HIGHEST = -1.5, 3.0  # Log speedups are clipped: how badly a change lost matters little.
@@ -30,17 +30,11 @@ _VALIDITY_WEIGHT = 0.04  # A pass or a failure says far less than a timing does.
 _UNCHANGED = Q(speedup=1, low=1, high=1, p_valid=1)
 
 
-def learn(
-    session: Session, row: AttemptRow, attempt: Attempt, parent: Attempt | None, change: Change
-) -> None:
-    if attempt.verdict not in BLAMELESS:
-        for observation in _observations(row, attempt, parent, change):
-            blocks.observe(session, row, observation)
-
-
-def _observations(
+def observations(
     row: AttemptRow, attempt: Attempt, parent: Attempt | None, change: Change
 ) -> Iterator[Observation]:
+    if attempt.verdict in BLAMELESS:
+        return
     subjects = []
     for id in change.lessons:
         companions = [other for other in change.lessons if other != id]
@@ -59,7 +53,7 @@ def _observations(
         yield Observation(f"valid {block}", validity_features, weight, valid)
         if attempt.speedup.parent:
             gain = max(math.log(attempt.speedup.parent), _LOWEST)
-            weight = _weight(row, attempt, gain)
+            weight = _weight(row, attempt, gain) * (_REWOUND if attempt.rewound else 1)
             yield Observation(f"gain {block}", features, weight, min(gain, _HIGHEST))
 
 

@@ -11,6 +11,13 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "block_terms",
+        sa.Column("block", sa.String(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("terms", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("block", "seq", name="pk_block_terms"),
+    )
+    op.create_table(
         "blocks",
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
@@ -64,8 +71,16 @@ def upgrade() -> None:
         sa.Column("language", sa.String(), nullable=False),
         sa.Column("source", sa.String(), nullable=True),
         sa.Column("params", sa.JSON(), nullable=False),
-        sa.Column("provenance", sa.JSON(), nullable=True),
         sa.PrimaryKeyConstraint("id", name="pk_kernels"),
+    )
+    op.create_table(
+        "found_kernels",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("techniques", sa.String(), nullable=False),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_found_kernels"),
+        sa.UniqueConstraint("seq", name="uq_found_kernels_seq"),
     )
     op.create_table(
         "observation_groups",
@@ -121,6 +136,8 @@ def upgrade() -> None:
         sa.Column("description", sa.BigInteger(), nullable=False),
         sa.Column("body", sa.JSON(), nullable=False),
         sa.Column("wins", sa.Integer(), nullable=False),
+        sa.Column("sightings", sa.Integer(), nullable=False),
+        sa.Column("seen_with", sa.JSON(), nullable=False),
         sa.Column("retracted", sa.Boolean(), nullable=False),
         sa.Column("withdrawn", sa.Boolean(), nullable=False),
         sa.Column("merged_into", sa.String(), nullable=True),
@@ -134,6 +151,7 @@ def upgrade() -> None:
     op.create_index("ix_motifs_description", "motifs", ["description"])
     op.create_index("ix_motifs_origin", "motifs", ["origin"])
     op.create_index("ix_motifs_technique", "motifs", ["technique"])
+    op.create_index("ix_motifs_sightings", "motifs", ["sightings"])
     op.create_index("ix_motifs_wins", "motifs", ["wins"])
     op.create_table(
         "tasks",
@@ -176,6 +194,7 @@ def upgrade() -> None:
         sa.Column("device", sa.String(), nullable=False),
         sa.Column("reported_trust", sa.String(), nullable=False),
         sa.Column("report", sa.JSON(), nullable=False),
+        sa.Column("comparable", sa.Boolean(), nullable=False),
         sa.Column("standing", sa.JSON(), nullable=False),
         sa.Column("verdict", sa.String(), nullable=False),
         sa.Column("trust", sa.String(), nullable=False),
