@@ -8,7 +8,7 @@ from pathlib import Path
 from memkernel.errors import InputError
 
 
-def read_text(path: Path, limit: int) -> str:
+def read_text(path: Path, limit: int, strict: bool = False) -> str:
     """Any usual encoding and line ending gives the same text. `limit` is in bytes."""
     try:
         with path.open("rb") as file:
@@ -17,13 +17,21 @@ def read_text(path: Path, limit: int) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > limit:
         raise InputError(f"{path} is over the limit of {limit:,} bytes")
+    return decode(data, str(path), strict)
+
+
+def decode(data: bytes, name: str, strict: bool = False) -> str:
+    """Unless `strict`, what is not Unicode is taken to be Windows-1252."""
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
+    except UnicodeDecodeError as error:
+        if strict and b"\0" not in data:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise InputError(f"{name} is not UTF-8, at line {line}") from None
         text = data.decode("cp1252", errors="replace")
     if "\0" in text:
-        raise InputError(f"{path} is not a text file")
+        raise InputError(f"{name} is not a text file")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

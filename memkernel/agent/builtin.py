@@ -11,12 +11,7 @@ _LARGEST = 2**16
 
 def apply_motif(motif: Motif, parent: Kernel) -> Kernel | None:
     """None if the motif has no rewrite, or one that does not apply or cannot be read."""
-    if motif.language != parent.language:
-        return None
-    try:
-        return rewrite.apply(motif.rewrite, parent)
-    except ValueError:
-        return None  # A teammate's motif may be malformed, or need a newer memkernel.
+    return rewrite.tried(motif.rewrite, parent) if motif.language == parent.language else None
 
 
 def is_tunable(name: str) -> bool:

@@ -63,8 +63,11 @@ class Recollection:
 
 def render(name: str, task: Task, **facts: Any) -> str:
     problem = with_sizes(task.source or "", task.sizes)
-    text = _templates().get_template(f"{name}.md.jinja").render(task=task, problem=problem, **facts)
-    return text.strip() + "\n"
+    return render_template(name, task=task, problem=problem, **facts)
+
+
+def render_template(name: str, **facts: Any) -> str:
+    return _templates().get_template(f"{name}.md.jinja").render(**facts).strip() + "\n"
 
 
 def fit(

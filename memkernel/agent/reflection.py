@@ -77,7 +77,7 @@ def _situation(parent: Attempt) -> Situation:
     )
 
 
-def _object_in(reply: str) -> dict[str, Any]:
+def object_in(reply: str) -> dict[str, Any]:
     answer = answer_of(reply)
     for start in [at for at, character in enumerate(answer) if character == "{"][:50]:
         with suppress(ValueError, RecursionError):
@@ -95,7 +95,7 @@ def without_figures(text: object, limit: int) -> str | None:
 
 
 def _wording(reply: str, motif: Motif, parent: Attempt, memory: MemoryLike) -> Wording | None:
-    said = _object_in(reply)
+    said = object_in(reply)
     fields: dict[str, Any] = {
         "title": without_figures(said.get("title"), 120) if motif.provenance.attempt else None,
         "symptom": without_figures(said.get("symptom"), 600),

@@ -1,6 +1,7 @@
 """The compiler flags in a kernel file: in a list, a shell command or `load_inline`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -19,8 +20,22 @@ class _Word(NamedTuple):
     separator: str  # What stands between it and a neighbour: a space, or quotes and a comma.
 
 
-def flags(source: str) -> set[str]:
-    return {word.text for command in _commands(source) for word in command}
+@lru_cache(maxsize=16)
+def flags(source: str) -> frozenset[str]:
+    return frozenset(word.text for command in _commands(source) for word in command)
+
+
+def without_flags(source: str, unwanted: Sequence[str]) -> str:
+    """A command's only flag stays, since its quotes would be left behind."""
+    edits = []
+    for words in _commands(source):
+        for word in (word for word in words if word.text in unwanted):
+            stop = word.start + len(word.text)
+            if source.startswith(word.separator, stop):
+                edits.append(Edit(word.start, stop + len(word.separator), ""))
+            elif source.endswith(word.separator, 0, word.start):
+                edits.append(Edit(word.start - len(word.separator), stop, ""))
+    return splice(source, edits)
 
 
 def with_flag(source: str, flag: str) -> str | None:

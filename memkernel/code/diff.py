@@ -1,5 +1,7 @@
 """The part of a kernel that a change touched."""
 
+import re
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from textwrap import dedent
 
@@ -8,19 +10,61 @@ from memkernel.records import Language
 MAX_LINES = 40
 MAX_WIDTH = 160
 _CONTEXT = 2
+_WHOLE_HUNK = 12  # lines; of a longer one, only the parts in focus are kept
 
 
 def excerpt(before: str, after: str, language: Language) -> tuple[str, str]:
     """The changed lines with a little context, old and new. Both are empty if only layout moved."""
     old, new = _lines(before), _lines(after)
-    # Indentation is meaning in Python, and noise in C.
-    key = str.rstrip if language in ("triton", "torch") else str.strip
-    matcher = SequenceMatcher(None, [key(line) for line in old], [key(line) for line in new])
-    hunks = list(matcher.get_grouped_opcodes(_CONTEXT))
+    hunks = list(_matcher(old, new, language).get_grouped_opcodes(_CONTEXT))
     return (
         _shorten([old[hunk[0][1] : hunk[-1][2]] for hunk in hunks]),
         _shorten([new[hunk[0][3] : hunk[-1][4]] for hunk in hunks]),
     )
+
+
+def focused(
+    before: str, after: str, language: Language, focus: Sequence[Sequence[int]]
+) -> tuple[str, str]:
+    """Only the hunks that hold these old and new lines, for a change that did several things."""
+    texts = before.split("\n"), after.split("\n")
+    kept: tuple[set[int], set[int]] = set(), set()
+    for hunk in _matcher(*texts, language).get_grouped_opcodes(_CONTEXT):
+        spans = range(hunk[0][1], hunk[-1][2]), range(hunk[0][3], hunk[-1][4])
+        for side, other in ((0, 1), (1, 0)):
+            for line in (line for line in focus[side] if line in spans[side]):
+                if max(map(len, kept)) >= MAX_LINES - _WHOLE_HUNK:
+                    break
+                twin = _likest(texts[side][line], texts[other], spans[other])
+                for at, centre in ((side, line), (other, twin)):
+                    near = (n for n in spans[at] if abs(n - centre) <= _CONTEXT)
+                    kept[at].update(spans[at] if max(map(len, spans)) <= _WHOLE_HUNK else near)
+    old, new = (_shorten(_runs(text, lines)) for text, lines in zip(texts, kept, strict=True))
+    return old, new
+
+
+def _matcher(old: list[str], new: list[str], language: Language) -> SequenceMatcher[str]:
+    # Indentation is meaning in Python, and noise in C.
+    key = str.rstrip if language in ("triton", "torch") else str.strip
+    return SequenceMatcher(None, [key(line) for line in old], [key(line) for line in new])
+
+
+def _likest(line: str, others: list[str], among: range) -> int:
+    def likeness(number: int) -> float:
+        ours, theirs = ({*re.findall(r"\w+|[-+*/]?=|\[", x)} for x in (line, others[number]))
+        return len(ours & theirs) / (len(ours | theirs) or 1)
+
+    return max(among, key=likeness, default=0)
+
+
+def _runs(lines: list[str], numbers: Iterable[int]) -> list[list[str]]:
+    runs: list[list[str]] = []
+    last = None
+    for number in sorted(numbers):
+        runs += [[]] * (last != number - 1)
+        runs[-1].append(lines[number])
+        last = number
+    return runs
 
 
 def _lines(source: str) -> list[str]:

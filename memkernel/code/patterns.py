@@ -6,36 +6,56 @@ from typing import Any, cast
 
 from ast_grep_py import Config, SgNode
 
+from memkernel.code.layout import MASK
 from memkernel.code.loops.program import Program
 from memkernel.code.loops.values import is_hot, type_of
-from memkernel.code.syntax import Edit, edited, end, parse, replace, start
+from memkernel.code.syntax import Edit, Grammar, edited, end, in_python, parse, replace, start
 
 _HOLE = re.compile(r"\$\{(\w+)\}|\$(?:\$\$)?([A-Z_][A-Z0-9_]*)")
-_LOOSE = ("binary_expression", "conditional_expression", "assignment_expression")
-_TIGHT = ("binary_expression", "unary_expression", "cast_expression", "pointer_expression")
-CONDITIONS: dict[str, Callable[[Program, SgNode], bool]] = {
+_LOOSE = {"binary_expression", "conditional_expression", "assignment_expression"}
+_LOOSE |= {"binary_operator", "comparison_operator", "boolean_operator"}
+_TIGHT = {"binary_expression", "unary_expression", "cast_expression", "pointer_expression"}
+_TIGHT |= {"binary_operator", "unary_operator", "attribute", "subscript"}
+_CONDITIONS: dict[str, Callable[[Program, SgNode], bool]] = {
+    "log2e": lambda _, node: bool(re.search(r"(?i)log2_?e|^1\.44269", node.text())),
     "hot": is_hot,
     "float": lambda program, node: type_of(program, node) == "float",
     "undefined": lambda program, node: node.text() not in program.functions,
 }
 
 
+def number(text: str) -> float | None:
+    """The value of a decimal literal."""
+    found = re.fullmatch(r"(-?[\d.]+(e[-+]?\d+)?)[ful]*", text, re.IGNORECASE)
+    return float(found[1]) if found and found[1].count(".") < 2 and text != "." else None
+
+
+def condition(name: str) -> Callable[[Program, SgNode], bool]:
+    if name.startswith("=") and (value := number(name[1:])) is not None:
+        return lambda _, node: number(node.text()) == value
+    if name not in _CONDITIONS:
+        raise ValueError(f"no condition is named {name}")
+    return _CONDITIONS[name]
+
+
 def matches(
-    program: Program, rule: str | dict[str, Any], where: Mapping[str, Sequence[str]]
+    root: SgNode, program: Program, rule: str | dict[str, Any], where: Mapping[str, Sequence[str]]
 ) -> list[SgNode]:
     """Raises ValueError if the rule is not one that ast-grep can read."""
+    if isinstance(rule, dict) and "pragma" in rule:
+        rule = {"kind": "comment", "regex": rf"^{MASK}#pragma\s+({rule['pragma']})"}
     config = cast(Config, {"rule": {"pattern": rule} if isinstance(rule, str) else rule})
     try:
-        found = program.root.find_all(config)
+        found = root.find_all(config)
     except Exception as error:  # The binding raises nothing more specific.
         raise ValueError(f"not an ast-grep rule: {error}") from error
     return [
         match
         for match in found
         if all(
-            (node := match.get_match(hole)) and CONDITIONS[condition](program, node)
+            (node := match.get_match(hole)) and condition(name)(program, node)
             for hole, conditions in where.items()
-            for condition in conditions
+            for name in conditions
         )
     ]
 
@@ -45,8 +65,12 @@ def replacements(found: list[SgNode], template: str) -> Iterator[Edit]:
     edits: list[Edit] = []
     for match in reversed(found):
         text = fill(template, match, edits)
-        value = parse(f"return {text};").find(kind="return_statement")
-        loose = value and value.children()[1].kind() in _LOOSE
+        if not text and (comma := match.prev()) and comma.text() == ",":
+            edits.append(Edit(start(comma), end(match), ""))
+            continue
+        grammar: Grammar = "python" if in_python(match) else "cpp"
+        value = parse(f"return {text};", grammar).find(kind="return_statement") if text else None
+        loose = value and any(node.kind() in _LOOSE for node in value.children())
         tight = (match.parent() or match).kind() in _TIGHT
         edits.append(replace(match, f"({text})" if loose and tight else text))
     yield from edits

@@ -19,7 +19,7 @@ _HEADS = ("preproc_include", "preproc_def")
 
 
 class Step(Record):
-    """One of: a loop transform, a pattern, compiler flags, or values for params."""
+    """One of: a loop transform, a pattern, compiler flags to add or drop, or values for params."""
 
     transform: str | None = None
     match: str | dict[str, Any] | None = None
@@ -27,20 +27,18 @@ class Step(Record):
     replace: str | None = None
     prelude: str | None = None
     flags: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
     params: dict[str, int] = Field({})
     support: bool = False
 
     @model_validator(mode="after")
     def _does_one_known_thing(self) -> Self:
-        if sum(map(bool, (self.transform, self.match, self.flags, self.params))) != 1:
-            raise ValueError("a step has exactly one of transform, match, flags and params")
+        if sum(map(bool, (self.transform, self.match, self.flags, self.drop, self.params))) != 1:
+            raise ValueError("a step has exactly one of transform, match, flags, drop and params")
         if self.transform and self.transform not in TRANSFORMS:
             raise ValueError(f"no transform is named {self.transform}")
-        if (
-            unknown := {c for each in self.where.values() for c in each}
-            - patterns.CONDITIONS.keys()
-        ):
-            raise ValueError(f"no condition is named {min(unknown)}")
+        for name in (name for each in self.where.values() for name in each):
+            patterns.condition(name)
         return self
 
 
@@ -50,14 +48,14 @@ def apply(steps: Sequence[Mapping[str, JsonValue]], kernel: Kernel) -> Kernel | 
     Raises ValueError for a step that is malformed.
     """
     parsed = [Step.model_validate(step) for step in steps]
-    if kernel.language != "c":
+    if kernel.language == "torch" or (kernel.language != "c" and any(s.transform for s in parsed)):
         return None
     source, changed = kernel.source.replace("\r\n", "\n"), False
     for number, step in enumerate(parsed):
         if not changed and all(later.support for later in parsed[number:]):
             return None
         try:
-            result = _run(step, source)
+            result = _in_triton(step, source) if kernel.language == "triton" else _run(step, source)
         except RecursionError:
             return None  # An expression nested hundreds deep.
         if result is None:
@@ -68,7 +66,31 @@ def apply(steps: Sequence[Mapping[str, JsonValue]], kernel: Kernel) -> Kernel | 
     return read_kernel(source.replace("\n", "\r\n") if "\r\n" in kernel.source else source)
 
 
+def tried(steps: Sequence[Mapping[str, JsonValue]], kernel: Kernel) -> Kernel | None:
+    """For a stored rewrite: a teammate's may be malformed, or need a newer memkernel."""
+    try:
+        return apply(steps, kernel)
+    except ValueError:
+        return None
+
+
+def fits(steps: Sequence[Mapping[str, JsonValue]], kernel: Kernel) -> bool | None:
+    """Whether a rewrite that is made of patterns alone applies. None for any other."""
+    if not steps or not all("match" in step or step.get("support") for step in steps):
+        return None
+    return tried([step for step in steps if not step.get("support")], kernel) is not None
+
+
+def _in_triton(step: Step, source: str) -> str | None:
+    if not step.match or step.replace is None:
+        return None
+    found = patterns.matches(parse(source, "python"), Program(""), step.match, step.where)
+    return splice(source, patterns.replacements(found, step.replace))
+
+
 def _run(step: Step, source: str) -> str | None:
+    if step.drop:
+        return build.without_flags(source, step.drop)
     if step.params:
         return _with_defines(source, step.params)
     for flag in step.flags:
@@ -118,7 +140,7 @@ def _transformed(text: str, name: str) -> str:
 
 def _matched(text: str, step: Step) -> str:
     program = Program(text)
-    found = patterns.matches(program, step.match or "", step.where)
+    found = patterns.matches(program.root, program, step.match or "", step.where)
     if found and step.replace is not None:
         text = _edited(program, patterns.replacements(found, step.replace))
     return _with_preludes(text, [patterns.fill(step.prelude, m) for m in found if step.prelude])

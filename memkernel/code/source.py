@@ -37,6 +37,8 @@ class Piece(NamedTuple):
 
 @lru_cache(maxsize=64)
 def is_python(source: str) -> bool:
+    if not any(sign in source for sign in ("def ", "class ", "import ", '"', "'")):
+        return False  # Python's parser is slow to give up on C.
     root = parse(source, "python")
     if find(root, "function_definition", "class_definition"):
         return True

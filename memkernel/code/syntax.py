@@ -23,6 +23,11 @@ def parse(text: str, grammar: Grammar = "cpp") -> SgNode:
     return SgRoot(text.encode(errors="replace").decode(), grammar).root()
 
 
+def in_python(node: SgNode) -> bool:
+    """Not for a text so broken that its root is an ERROR, which both grammars have."""
+    return node.get_root().root().kind() == "module"
+
+
 def start(node: SgNode) -> int:
     return node.range().start.index
 
@@ -110,6 +115,10 @@ def grouped(node: SgNode) -> str:
     """An expression's text, safe to use as an operand."""
     loose = ("binary_expression", "conditional_expression", "assignment_expression")
     return f"({node.text()})" if node.kind() in loose else node.text()
+
+
+def loop_around(node: SgNode) -> SgNode | None:
+    return next((outer for outer in node.ancestors() if outer.kind() == "for_statement"), None)
 
 
 def names(node: SgNode) -> set[str]:

@@ -6,7 +6,10 @@ from typing import Any
 
 from sqlmodel import Session, col
 
+from memkernel.code import rewrite
+from memkernel.code.changes import applied
 from memkernel.code.diff import excerpt
+from memkernel.code.generalise import generalise, wording_of
 from memkernel.code.source import fingerprint
 from memkernel.code.tags import kernel_tags
 from memkernel.code.techniques import TECHNIQUES
@@ -14,7 +17,7 @@ from memkernel.knowledge import motifs
 from memkernel.knowledge.signatures import signature
 from memkernel.knowledge.tables import MotifRow, digest
 from memkernel.knowledge.tags import Situation
-from memkernel.records import Attempt, Lesson, Provenance
+from memkernel.records import Attempt, Kernel, Lesson, Provenance
 
 _MOST_PARAMS = 3  # A change of more params than this is a search, not a lesson.
 
@@ -76,39 +79,43 @@ def _explain(
 ) -> tuple[list[MotifRow], dict[str, Lesson]]:
     """The known motifs that an undeclared edit is seen to apply, and a lesson for the rest."""
     before, after = (kernel_tags(a.source or "", a.language) for a in (parent, child))
-    added = sorted(tag.removeprefix("uses:") for tag in after - before if tag.startswith("uses:"))
-    known = {name: _only_motif(session, name, child, situation) for name in added}
+    added = sorted(applied(parent.source or "", child.source or "", child.language))
+    known = {name: _only_motif(session, name, parent, situation) for name in added}
     credited = [row for row in known.values() if row]
     novel = [name for name, row in known.items() if row is None]
     if credited and not novel:
         return credited, {}
     old, new = excerpt(parent.source or "", child.source or "", child.language)
-    techniques = [TECHNIQUES[name] for name in novel]
-    lesson = _lesson(
-        child,
-        technique=novel[0] if novel else "restructuring",
-        title=", ".join(t.title for t in techniques) or _edit_title(old, new),
-        symptom=" ".join(t.description for t in techniques),
-        requires=tuple(sorted(tag for tag in before - after if tag.startswith("has:"))),
-        excludes=tuple(f"uses:{name}" for name in novel),
-        before=old,
-        after=new,
-    )
-    return credited, {_learned_id(child, novel or _essence(old, new)): lesson}
+    steps = generalise(parent.source or "", child.source or "", child.language)
+    words: dict[str, Any] = {"technique": "restructuring", "symptom": ""}
+    if novel:
+        words = TECHNIQUES[novel[0]].wording(novel[0])
+        words["excludes"] = tuple(f"uses:{name}" for name in novel)
+    else:
+        words |= wording_of(steps) if steps else {"title": _edit_title(old, new)}
+    words["requires"] = tuple(sorted(tag for tag in before - after if tag.startswith("has:")))
+    lesson = _lesson(child, **words, before=old, after=new, rewrite=steps)
+    return credited, {_learned_id(child, novel or steps or _essence(old, new)): lesson}
 
 
 def _only_motif(
-    session: Session, technique: str, child: Attempt, situation: Situation
+    session: Session, technique: str, parent: Attempt, situation: Situation
 ) -> MotifRow | None:
     """A diff shows a technique, not a motif, so it credits one only if no other could be meant."""
-    query = motifs.standing(language=child.language, technique=technique)
+    query = motifs.standing(language=parent.language, technique=technique)
     fitting = [
         row
         for row in session.exec(query.where(col(MotifRow.origin) != "attempt"))
         if (motif := motifs.view(row)).stage == "refine"
         and situation.allows(motif.requires, motif.excludes)
     ]
-    return fitting[0] if len(fitting) == 1 else None
+    # What ingesting found of a technique stands behind what was written about it.
+    written = [row for row in fitting if not row.sightings] or fitting
+    if len(written) > 1:
+        kernel = Kernel(source=parent.source or "", language=parent.language)
+        steps = {row.id: motifs.view(row).rewrite for row in written}
+        written = [r for r in written if not steps[r.id] or rewrite.tried(steps[r.id], kernel)]
+    return written[0] if len(written) == 1 else None
 
 
 def _tuning(parent: Attempt, child: Attempt, tuned: list[str]) -> dict[str, Lesson]:

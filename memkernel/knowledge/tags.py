@@ -3,10 +3,11 @@
 import math
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from importlib.resources import files
+from itertools import pairwise
 
 from memkernel.code.tags import kernel_tags
 from memkernel.knowledge.hardware import read_hardware
@@ -29,6 +30,20 @@ def task_ops(task: Task) -> list[str]:
     """The task's ops, each once; failing that, those that its name mentions."""
     ops = {op.lower().removeprefix("aten.").removeprefix("aten::").strip("_") for op in task.ops}
     return sorted(ops or {word for word in _words(task.name) if _family(word)})
+
+
+def name_words(name: str) -> list[str]:
+    """`sgemmWarp_kernel2` is sgemm, warp and kernel."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def task_of(function: str) -> Task:
+    """What a kernel computes, as far as its name says."""
+    words = name_words(function)
+    joined = [gap.join(pair) for pair in pairwise(words) for gap in ("", "_")]
+    known = {word for word in words + joined if _family(word) not in (None, "pointwise")}
+    ops = [op for op in known if not any(other in op for other in known - {op})]
+    return Task(name=function[:256] or "kernel", ops=tuple(sorted(ops)))
 
 
 def main_family(task: Task) -> str | None:
@@ -85,19 +100,28 @@ class Situation:
         self.tags = frozenset(tags)
         self.known = known | set(map(kind, tags))
         self._source = source or ""
+        # Before there is a kernel, the ops may already say that it will take no exp or log.
+        plain = task and task.ops and not source and all(map(_is_algebraic, task_ops(task)))
+        self._lacks = {"has:transcendental"} if plain else set()
 
     def of_kind(self, *kinds: str) -> list[str]:
         return sorted(tag for tag in self.tags if kind(tag) in kinds)
 
-    def allows(self, requires: Iterable[str], excludes: Iterable[str]) -> bool:
+    def allows(self, requires: Collection[str], excludes: Iterable[str]) -> bool:
         """False only if a precondition is known to fail."""
         missing = (tag for tag in requires if kind(tag) in self.known and not self._holds(tag))
-        return not any(missing) and not any(map(self._holds, excludes))
+        ruled_out = self._lacks.intersection(requires) or any(map(self._holds, excludes))
+        return not any(missing) and not ruled_out
 
     def _holds(self, tag: str) -> bool:
         # Not every param can be read from source: it may be an argument of the launch.
         name = tag.removeprefix("param:")
         return tag in self.tags or (name != tag and name in re.findall(r"\w+", self._source))
+
+
+def _is_algebraic(op: str) -> bool:
+    costly = (None, "attention", "loss", "softmax", "activation")
+    return op == "relu" or (_family(op) not in costly and "exp" not in op and op != "rope")
 
 
 def kind(tag: str) -> str:

@@ -75,7 +75,8 @@ def test_a_run_teaches_the_next_task(optimize, server, scratch_home, only_the_mo
     with Memory() as memory:
         fix, gain = map(memory.motif, found["revised"])
     assert (fix.stage, fix.version, gain.title) == ("repair", 2, "Do not sleep in a kernel")
-    assert (gain.symptom, gain.avoid) == ("A thread sleeps.", "")
+    assert gain.symptom == "A thread sleeps."
+    assert "3" not in gain.avoid
     assert not any(server.key.encode() in p.read_bytes() for p in scratch_home.rglob("*.*"))
 
     Path("other.py").write_text(problem("return x.relu()", rows=9, cols=100))

@@ -12,9 +12,6 @@ from tests.knowledge.starters import STARTERS, each, needs_nvcc, nvcc, starters,
 
 # Those with a rewrite are checked by applying it.
 MANUAL = [motif for motif in starters("refine") if not motif.rewrite]
-UNSEEN = {
-    "triton-tensor-descriptors": "descriptors that the host makes are not seen",
-}
 
 
 def has_detector(technique):
@@ -39,9 +36,7 @@ def test_a_motif_is_offered_for_its_before(motif):
 
 
 @each(MANUAL)
-def test_the_detectors_see_the_change(motif, request):
-    if motif.id in UNSEEN:
-        request.applymarker(pytest.mark.xfail(reason=UNSEEN[motif.id]))
+def test_the_detectors_see_the_change(motif):
     technique, tag = TECHNIQUES[motif.technique], f"uses:{motif.technique}"
     before, after = (kernel_tags(code, motif.language) for code in (motif.before, motif.after))
     if technique.cures:

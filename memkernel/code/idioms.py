@@ -1,0 +1,185 @@
+"""Detectors that must compare one node with another. Each yields the nodes that show its idiom."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from ast_grep_py import SgNode
+
+from memkernel.code import cuda
+from memkernel.code.syntax import (
+    bare,
+    field_text,
+    find,
+    in_python,
+    integer,
+    loop_around,
+    names,
+    operands,
+    part,
+)
+
+Nodes = Iterator[SgNode]
+_BINARY = ("binary_expression", "binary_operator")
+_CALLS = ("call_expression", "call")
+_MAXIMUM = re.compile(r"^m(_\w+|\d)?$|max|peak", re.IGNORECASE)
+_GRID = re.compile(r"gridDim\.x|num_programs|(?i:num_(sms|progs|cores))")
+
+
+def _all(node: SgNode, *kinds: str) -> list[SgNode]:
+    """Nodes of whichever of these kinds the node's grammar has."""
+    return find(node, *(k for k in kinds if in_python(node) != k.endswith("_expression")))
+
+
+def _accumulations(root: SgNode) -> Nodes:
+    """Each `+=` in the body of a loop."""
+    for node in _all(root, "assignment_expression", "augmented_assignment"):
+        loop = loop_around(node)
+        if loop and field_text(node, "operator") == "+=" and node != loop.field("update"):
+            yield node
+
+
+def _product(node: SgNode) -> list[SgNode]:
+    node = bare(node)
+    is_product = node.kind() in _BINARY and field_text(node, "operator") == "*"
+    return [bare(part(node, "left")), bare(part(node, "right"))] if is_product else []
+
+
+def inner_products(root: SgNode) -> Nodes:
+    """Loops that do little but add up products, as a matmul's does."""
+    for node in _accumulations(root):
+        value = part(node, "right")
+        factors = _product(value)
+        plain = factors and not any(factor.kind() in _BINARY for factor in factors)
+        body = operands(part(loop_around(node) or node, "body"))
+        if plain and factors[0].text() != factors[1].text():
+            alike = sum("+=" in statement.text() for statement in body)
+            if alike * 3 >= len(body):
+                yield node
+        elif "None" in value.text() and value.text().startswith("tl.sum("):
+            yield node
+
+
+def _local_arrays(root: SgNode) -> set[str]:
+    declared = {cuda.base(node) for node in find(root, "array_declarator")}
+    return declared - cuda.shared_names(root)
+
+
+def register_tiles(root: SgNode) -> Nodes:
+    if in_python(root):
+        return
+    products = list(inner_products(root))
+    if cuda.is_device_code(root):
+        local = _local_arrays(root)
+        yield from (node for node in products if cuda.base(part(node, "left")) in local)
+    targets = {(_line(loop_around(node)), field_text(node, "left")) for node in products}
+    sizes = Counter(loop for loop, _ in targets)
+    yield from (node for node in products if sizes[_line(loop_around(node))] >= 4)
+
+
+def _line(node: SgNode | None) -> int:
+    return node.range().start.line if node else -1
+
+
+def outer_products(root: SgNode) -> Nodes:
+    local = _local_arrays(root)
+    for node in inner_products(root):
+        parts = [part(node, "left"), *_product(part(node, "right"))]
+        if all(cuda.base(each) in local for each in parts):
+            yield node
+
+
+def memory_accumulators(root: SgNode) -> Nodes:
+    """Sums into an address that their innermost loop does not change."""
+    if in_python(root):
+        return
+    local = _local_arrays(root) | cuda.shared_names(root)
+    for node in _accumulations(root):
+        target, loop = part(node, "left"), loop_around(node) or node
+        in_memory = target.kind() in ("subscript_expression", "pointer_expression", *_CALLS)
+        changing = names(part(loop, "update")) | set(cuda.values(loop))
+        changing |= {name for step in find(loop, "update_expression") for name in names(step)}
+        if in_memory and cuda.base(target) not in local and not names(target) & changing:
+            yield node
+
+
+def _step(loop: SgNode) -> SgNode:
+    if loop.field("update"):
+        return part(part(loop, "update"), "right")
+    arguments = [a for a in operands(part(part(loop, "right"), "arguments")) if "=" not in a.text()]
+    return arguments[2] if len(arguments) > 2 else part(loop, "update")
+
+
+def unrolled_loops(root: SgNode) -> Nodes:
+    """Loops that step by n, and say the same thing n times."""
+    for loop in find(root, "for_statement"):
+        if (step := integer(_step(loop).text()) or 0) > 1:
+            statements = find(loop, "expression_statement")
+            shapes = Counter(re.sub(r"\s|\+\s*\d+", "", s.text()) for s in statements)
+            if max(shapes.values(), default=0) >= step:
+                yield loop
+
+
+def nested_blocks(root: SgNode) -> Nodes:
+    def is_block(loop: SgNode | None) -> bool:
+        return loop is not None and _step(loop).kind() == "identifier"
+
+    for loop in find(root, "for_statement"):
+        if is_block(loop) and is_block(loop_around(loop)) and "JAM_ROWS" not in loop.text():
+            yield loop_around(loop) or loop
+
+
+def grid_stride_loops(root: SgNode) -> Nodes:
+    values = cuda.values(root)
+    for loop in find(root, "for_statement"):
+        step = _step(loop)
+        texts = [step.text(), *(v.text() for name in names(step) for v in values.get(name, ()))]
+        if _GRID.search(" ".join(texts)):
+            yield loop
+
+
+def repeated_passes(root: SgNode) -> Nodes:
+    """Loops that go over the same range as an earlier one beside them."""
+    seen = set()
+    for loop in find(root, "for_statement"):
+        bound = loop.field("right") or part(part(loop, "condition"), "right")
+        place = (_line(loop.parent()), bound.text())
+        # Neither a remainder loop, nor one over a small constant such as a register tile.
+        whole = in_python(root) or loop.field("initializer")
+        if place in seen and whole and not re.fullmatch(r"[A-Z_]{2,}|\d+", bound.text()):
+            yield loop
+        seen.add(place)
+
+
+def _differences(root: SgNode) -> Nodes:
+    return (node for node in _all(root, *_BINARY) if field_text(node, "operator") == "-")
+
+
+def variance_from_squares(root: SgNode) -> Nodes:
+    for node in _differences(root):
+        factors = [factor.text() for factor in _product(part(node, "right"))]
+        squared = factors and factors[0] == factors[1]
+        if squared and re.search(r"^(m|mu)$|mean|sum|avg", factors[0], re.IGNORECASE):
+            yield node
+
+
+def rescaled_sums(root: SgNode) -> Nodes:
+    """The exponential of one maximum less another, in a loop."""
+    for node in _differences(root):
+        call = next((outer for outer in node.ancestors() if outer.kind() in _CALLS), node)
+        sides = (field_text(node, side) for side in ("left", "right"))
+        exponential = "exp" in field_text(call, "function")
+        if exponential and loop_around(node) and all(map(_MAXIMUM.search, sides)):
+            yield node
+
+
+IDIOMS: dict[str, Callable[[SgNode], Nodes]] = {
+    function.__name__: function
+    for function in (
+        *(inner_products, register_tiles, outer_products, memory_accumulators, unrolled_loops),
+        *(nested_blocks, grid_stride_loops, repeated_passes, variance_from_squares, rescaled_sums),
+        *(cuda.strided_accesses, cuda.coalesced_accesses, cuda.shared_tiles, cuda.shared_partials),
+        *(cuda.shared_atomics, cuda.padded_tiles, cuda.swizzled_tiles, cuda.doubled_tiles),
+        cuda.warp_helpers,
+    )
+}

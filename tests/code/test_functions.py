@@ -1,0 +1,76 @@
+import contextlib
+
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from memkernel import InputError
+from memkernel.code import rewrite
+from memkernel.code.changes import applied
+from memkernel.code.functions import find_kernels
+from memkernel.code.idioms import IDIOMS
+from memkernel.code.tags import kernel_tags
+from memkernel.code.techniques import FACTS, SIGNS, TECHNIQUES
+from tests.ingest.repositories import NORM, TILED
+
+CUDA = """\
+__device__ __forceinline__ float twice(float v) { return 2 * v; }
+__device__ float unused(float v) { return v; }
+void reference(const float *x, float *y, int n) { for (int i = 0; i < n; i++) y[i] = 2 * x[i]; }
+/* __global__ void commented(float *x) {} */
+namespace k {
+template <int N>
+__global__ void __launch_bounds__((N * 2) / (4 * 1), 1)
+doubled(const float *__restrict__ x, float *y) {
+    for (int i = 0; i < N; i++) y[i] = twice(x[i]) * 1;
+}
+}
+void launch(const float *x, float *y) { k::doubled<8><<<1, 4>>>(x, y); }
+"""
+
+
+def test_kernels_are_found_with_their_helpers_and_launchers_are_not():
+    reference, doubled = find_kernels(CUDA, ".cu")
+    assert (reference.name, reference.language) == ("reference", "c")
+    assert (doubled.name, doubled.language, doubled.span) == ("doubled", "cuda", (6, 10))
+    assert "twice(float" in doubled.source and "unused" not in doubled.source
+    assert {"uses:launch-bounds", "uses:restrict-pointers"} <= kernel_tags(doubled.source, "cuda")
+
+
+def test_cuda_in_a_python_string_keeps_its_lines():
+    found = find_kernels(f'{NORM}\nSOURCE = """\n{TILED}"""\n', ".py")
+    assert [(k.name, k.span) for k in found] == [("rms_norm", (5, 13)), ("matmul", (20, 34))]
+
+
+def test_words_in_comments_and_strings_are_no_technique():
+    source = TILED.replace("float sum", '// float4 __shfl_sync\nputs("wmma __ldg"); float sum')
+    assert applied(TILED, source, "cuda") == {}
+
+
+@pytest.mark.parametrize("name", TECHNIQUES)
+def test_a_technique_is_well_formed(name):
+    technique = TECHNIQUES[name]
+    tags = {f"uses:{each}" for each in TECHNIQUES} | {f"has:{each}" for each in FACTS}
+    named = [technique.cures, technique.fewer, technique.more, technique.alters]
+    named += [tag for tag in technique.requires + technique.excludes if "family:" not in tag]
+    assert set(filter(None, named)) <= tags | SIGNS.keys()
+    assert technique.idiom in (None, *IDIOMS)
+    assert len(technique.wording(name)["title"]) <= 160
+    assert all(rewrite.Step(**step) for steps in technique.undo.values() for step in steps)
+
+
+@seed(0)
+@settings(max_examples=120, deadline=None, database=None)
+@given(st.sampled_from([(CUDA, ".cu"), (TILED, ".cu"), (NORM, ".py")]), st.data())
+def test_damaged_source_is_read_or_refused(sample, data):
+    text, suffix = sample
+    at, cut = data.draw(st.integers(0, len(text))), data.draw(st.integers(0, 60))
+    damaged = (
+        text[:at] + data.draw(st.text("(){}[]<>#\"'\\\n*/\xe9", max_size=3)) + text[at + cut :]
+    )
+    language = "triton" if suffix == ".py" else "cuda"
+    assert applied(text, damaged, language, "unroll, hoist and fuse").keys() <= TECHNIQUES.keys()
+    with contextlib.suppress(InputError):
+        for kernel in find_kernels(damaged, suffix):
+            assert 1 <= kernel.span[0] <= kernel.span[1] <= damaged.count("\n") + 1
+            assert len(kernel.code.numbers) == kernel.code.text.count("\n")
