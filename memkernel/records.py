@@ -223,7 +223,7 @@ class Attempt(Report):
 
 
 class Provenance(Record):
-    origin: Literal["starter", "attempt", "history", "ladder", "rewind", "written"]
+    origin: Literal["starter", "attempt", "history", "ladder", "rewind", "written", "repository"]
     attempt: Name | None = None
     reporter: Name | None = None
     repository: Text | None = None

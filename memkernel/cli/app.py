@@ -1,10 +1,11 @@
 """The `memkernel` command. Commands import what they need late, so that `--help` is quick."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from memkernel.cli import browse, doctor, optimize, verify
+from memkernel.cli import browse, doctor, export, ingest, optimize, verify
 from memkernel.cli.output import reporting
 from memkernel.version import VERSION
 
@@ -15,10 +16,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (optimize.optimize, verify.verify, browse.suggest, browse.show, browse.retract):
-    app.command()(reporting(command))
-app.command("list")(reporting(browse.list_))
-app.command()(reporting(doctor.doctor))
+_COMMANDS: list[Callable[..., None]] = [
+    *(optimize.optimize, verify.verify, browse.suggest, browse.show, browse.list_, browse.retract),
+    *(ingest.ingest, export.export, doctor.doctor),
+]
+for command in _COMMANDS:
+    app.command(command.__name__.rstrip("_"))(reporting(command))
 
 
 def _version(asked: bool) -> None:

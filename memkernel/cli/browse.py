@@ -12,13 +12,13 @@ from memkernel.files import read_text
 
 if TYPE_CHECKING:
     from memkernel.memory import Memory
-    from memkernel.records import Attempt, Motif, Profile
+    from memkernel.records import Attempt, FoundKernel, Motif, Profile
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="An attempt or a motif.")]
 Language = Annotated[
     Literal["c", "triton", "cuda", "torch"] | None, typer.Option(help="Only this language.")
 ]
-_SUFFIXES = {".py", ".c", ".cc", ".cpp", ".h", ".cu", ".cuh"}
+_SUFFIXES = {".py", ".c", ".cc", ".cpp", ".h", ".hpp", ".cu", ".cuh"}
 
 
 def suggest(
@@ -98,43 +98,55 @@ def show(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show an attempt or a motif in full."""
+    """Show an attempt, a motif or an ingested kernel in full."""
     from memkernel.cli import render
     from memkernel.memory import Memory
-    from memkernel.records import Attempt
+    from memkernel.records import Attempt, Motif
 
     with Memory() as memory:
         found = _find(memory, id)
         if as_json:
-            print_json(found)
+            more = {"examples": memory.examples(found.id)} if isinstance(found, Motif) else {}
+            print_json(dict(found) | more)
         elif source:
-            if not isinstance(found, Attempt) or found.source is None:
+            if isinstance(found, Motif) or found.source is None:
                 raise InputError(f"{found.id} has no kernel file")
             print(printable(found.source), end="")
         elif isinstance(found, Attempt):
             render.attempt(found, memory.attempt(found.parent) if found.parent else None)
+        elif isinstance(found, Motif):
+            tried, seen = memory.attempts(motif=found.id, limit=10), memory.examples(found.id)
+            render.motif(found, memory.evidence(found.id), tried, seen)
         else:
-            examples = memory.attempts(motif=found.id, limit=10)
-            render.motif(found, memory.evidence(found.id), examples)
+            render.kernel(found)
 
 
-def _find(memory: "Memory", id: str) -> "Attempt | Motif":
+def _find(memory: "Memory", id: str) -> "Attempt | FoundKernel | Motif":
+    if id.startswith("k-"):
+        return memory.kernel(id)
     return memory.attempt(id) if id.startswith("a-") else memory.motif(id)
 
 
 def list_(
-    what: Annotated[Literal["attempts", "motifs"], typer.Argument()] = "attempts",
+    what: Annotated[Literal["attempts", "motifs", "kernels"], typer.Argument()] = "attempts",
     task: Annotated[str | None, typer.Option(help="Only attempts at this task.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=1000, help="The most rows to show.")] = 50,
+    technique: Annotated[str | None, typer.Option(help="Only kernels that use this.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, max=1000, help="The most rows; 50, or 1,000 motifs.")
+    ] = None,
     offset: Annotated[int, typer.Option(min=0, max=10**9, help="Rows to skip.")] = 0,
     as_json: Json = False,
 ) -> None:
-    """List attempts, newest first, or motifs."""
+    """List attempts, newest first, or motifs, or the kernels of ingested repositories."""
     from memkernel.cli import render
     from memkernel.memory import Memory
 
+    limit = limit or (1000 if what == "motifs" else 50)
     with Memory() as memory:
-        if what == "attempts":
+        if what == "kernels":
+            kernels = memory.kernels(technique=technique, limit=limit, offset=offset)
+            print_json({what: kernels}) if as_json else render.kernels(kernels)
+        elif what == "attempts":
             attempts = memory.attempts(task=task, limit=limit, offset=offset)
             print_json({what: attempts}) if as_json else render.attempts(attempts)
         elif as_json:

@@ -13,7 +13,16 @@ from memkernel.agent.budget import Cost
 from memkernel.cli import words
 from memkernel.cli.words import plain
 from memkernel.harness.sizes import as_flags
-from memkernel.records import Attempt, Evidence, Generation, Motif, Profile, Suggestion
+from memkernel.records import (
+    Attempt,
+    Evidence,
+    Example,
+    FoundKernel,
+    Generation,
+    Motif,
+    Profile,
+    Suggestion,
+)
 
 Row = tuple[str, Text | str | None]
 _FIGURES = {
@@ -148,8 +157,10 @@ def by_size(shown: Sequence[Attempt]) -> None:
             console().print(plain(f"{row.id}: {row.reason}"), soft_wrap=True)
 
 
-def motif(shown: Motif, evidence: Evidence, examples: Sequence[Attempt]) -> None:
-    origin = shown.provenance.model_dump(exclude_none=True).values()
+def motif(
+    shown: Motif, evidence: Evidence, tried: Sequence[Attempt], seen: Sequence[Example]
+) -> None:
+    origin = shown.provenance
     facts(
         [
             ("motif", shown.id + ", retracted" * shown.retracted),
@@ -160,19 +171,41 @@ def motif(shown: Motif, evidence: Evidence, examples: Sequence[Attempt]) -> None
             ("excludes", ", ".join(shown.excludes)),
             ("avoid", shown.avoid),
             ("evidence", words.record(evidence)),
-            ("from", ", ".join(map(str, origin))),
+            ("from", f"{origin.origin}: {words.provenance(origin)}".removesuffix(": ")),
+            ("claim", words.claim(origin)),
+            ("rewrite", "it applies itself, with no model" if shown.rewrite else None),
         ]
     )
     console().print()
     _diff(shown.before, shown.after, 99)
-    if examples:
+    if found := [example.provenance for example in seen if example.provenance.repository]:
         console().print()
-        attempts(examples)
+        rows = ((p.origin, words.provenance(p), words.claim(p)) for p in found)
+        table((words.count(evidence.examples, "example"), "where", "claim"), rows)
+    if tried:
+        console().print()
+        attempts(tried)
+
+
+def kernel(shown: FoundKernel) -> None:
+    rows: list[Row] = [("kernel", f"{shown.id}, {shown.name} ({shown.language})")]
+    facts(
+        [*rows, ("uses", ", ".join(shown.techniques)), ("from", words.provenance(shown.provenance))]
+    )
+    console().print(plain(f"\n{shown.source}"), soft_wrap=True, end="")
+
+
+def kernels(shown: Sequence[FoundKernel]) -> None:
+    if not shown:
+        console().print("No such kernels. `memkernel ingest PATH` finds those of a repository.")
+        return
+    rows = ((k.id, k.name, k.language, k.provenance.path, ", ".join(k.techniques)) for k in shown)
+    table(("kernel", "name", "language", "path", "uses"), rows)
 
 
 def motifs(shown: Sequence[tuple[Motif, Evidence]]) -> None:
-    rows = ((m.id, m.language, m.title, str(e.wins), str(e.losses)) for m, e in shown)
-    table(("motif", "language", "title", "wins", "losses"), rows)
+    rows = ((m.id, m.language, m.title, e.wins, e.losses, e.examples) for m, e in shown)
+    table(("motif", "language", "title", "wins", "losses", "examples"), rows)
 
 
 def suggestion(shown: Suggestion) -> None:
@@ -184,6 +217,9 @@ def suggestion(shown: Suggestion) -> None:
         out.print(title + plain(f"  {item.motif.id}", "dim"))
         expected = f"Expect {words.forecast(item.q)}. " * (item.evidence.tasks > 0)
         out.print(Padding(plain(expected + item.why), (0, 3), expand=False))
+        if item.motif.provenance.repository:
+            place = plain(words.provenance(item.motif.provenance), "dim")
+            out.print(Padding(place, (0, 3), expand=False))
         _diff(item.motif.before, item.motif.after, 1, indent=3)
         out.print()
     if shown.kernels:

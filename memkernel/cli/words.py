@@ -6,7 +6,7 @@ from rich.text import Text
 
 from memkernel.agent.budget import Cost
 from memkernel.cli.output import printable
-from memkernel.records import BLAMELESS, Attempt, Evidence, Q, Task
+from memkernel.records import BLAMELESS, Attempt, Evidence, Provenance, Q, Task
 
 Baseline = Literal["parent", "eager", "compile"]
 BASELINES: dict[Baseline, str] = {
@@ -40,13 +40,16 @@ def ratio(attempt: Attempt, baseline: Baseline) -> Text:
     value, outcome = getattr(attempt.speedup, baseline), attempt.outcome(baseline)
     if value is None:
         return Text("-", "dim")
+    if attempt.trust != "verified":
+        return Text(f"{value:.2f}x {attempt.trust}")
     return Text(f"{'~' * (outcome == 'inconclusive')}{value:.2f}x", _STYLES[outcome])
 
 
 def comparison(attempt: Attempt, baseline: Baseline) -> Text | None:
     if (value := getattr(attempt.speedup, baseline)) is None:
         return None
-    if not attempt.measurement or not (found := attempt.measurement.against.get(baseline)):
+    found = attempt.measurement.against.get(baseline) if attempt.measurement else None
+    if not found or attempt.trust != "verified":
         return Text(f"{value:.2f}x, as {attempt.trust}")
     finding = "no clear difference" if found.outcome == "inconclusive" else found.outcome
     figures = f"{found.low:.2f} to {found.high:.2f}; it takes {milliseconds(found.baseline_ms)}"
@@ -64,6 +67,19 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 def record(evidence: Evidence) -> str:
     wins, losses = count(evidence.wins, "win"), count(evidence.losses, "loss", "losses")
     return f"{wins}, {losses} on {count(evidence.tasks, 'task')}"
+
+
+def provenance(origin: Provenance) -> str:
+    lines = "-".join(map(str, dict.fromkeys(origin.lines or ())))
+    place = ":".join(filter(None, (origin.path, lines)))
+    licence = origin.licence and f"licence: {origin.licence}"
+    parts = origin.repository, origin.commit and origin.commit[:10], place, licence, origin.attempt
+    return ", ".join(filter(None, (*parts, origin.reporter)))
+
+
+def claim(origin: Provenance) -> str:
+    gain = origin.claimed_speedup and f"{origin.claimed_speedup:.2f}x, as claimed"
+    return "; ".join(filter(None, (origin.claim, gain or None)))
 
 
 def cost(spent: Cost) -> str | None:

@@ -1,16 +1,19 @@
 """What `suggest` was asked, and what follows from it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import get_args
 
-from memkernel.code.source import detect_language
+from memkernel.code.functions import find_kernels
+from memkernel.code.source import detect_language, is_python
 from memkernel.errors import InputError
 from memkernel.knowledge.attempts import failed
 from memkernel.knowledge.hardware import read_hardware
 from memkernel.knowledge.signatures import signature
-from memkernel.knowledge.tags import Situation, describe_task
+from memkernel.knowledge.tags import Situation, describe_task, task_of
 from memkernel.records import (
     Attempt,
+    Kernel,
     Language,
     Name,
     Profile,
@@ -43,6 +46,7 @@ class Question(Record):
 class Reading:
     situation: Situation
     task: Task | None
+    kernel: Kernel | None
     hardware: str | None
     languages: tuple[Language, ...]
     stages: tuple[Stage, ...]
@@ -64,6 +68,8 @@ def read_question(question: Question, parent: Attempt | None) -> Reading:
         raise InputError("There is nothing to go on. Give a text, a task or a kernel's source.")
     written_in = detect_language(source) if source else None
     language = question.language or (written_in if written_in != "torch" else None)
+    if source and not question.task:
+        question = question.model_copy(update={"task": _named_in(source)})
     situation = Situation(
         task=question.task,
         hardware=question.hardware,
@@ -80,12 +86,22 @@ def read_question(question: Question, parent: Attempt | None) -> Reading:
     return Reading(
         situation=situation,
         task=question.task,
+        kernel=Kernel(source=source, language=language) if source and language else None,
         hardware=question.hardware,
         languages=(language,) if language else _LANGUAGES.get(kind, get_args(Language)),
         stages=stages,
         description=description[:_MOST_EMBEDDED],
         worded=bool(words),
     )
+
+
+def _named_in(source: str) -> Task | None:
+    """A kernel's name is often all that says what it computes."""
+    with suppress(InputError):
+        kernels = find_kernels(source, ".py" if is_python(source) else ".cu")
+        tasks = (task_of(kernel.name) for kernel in kernels if not kernel.called)
+        return next((task for task in tasks if task.ops), None)
+    return None
 
 
 def _stages(question: Question, parent: Attempt | None) -> tuple[Stage, ...]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from sqlmodel import Session, col
 
+from memkernel.code import rewrite
+from memkernel.code.techniques import TECHNIQUES
 from memkernel.knowledge import motifs
 from memkernel.knowledge.distil import Tally, tallies
 from memkernel.knowledge.hardware import read_hardware
@@ -17,14 +19,21 @@ from memkernel.retrieval.search import Search
 from memkernel.retrieval.values import Values
 from memkernel.retrieval.wording import overlap
 
-_NEAREST, _PROVEN = 100, 50
+_NEAREST, _PROVEN, _SEEN = 100, 50, 100
 _WORDS = 0.4  # Similarity is the cosine, plus this much if a motif has all the question's words.
 # Scores are in log expected improvement. These say what a unit of similarity is worth.
-_RELEVANCE, _WORDED_RELEVANCE = 1.0, 25.0
-_MATCH = 0.03  # For each precondition that is known to hold.
+# Given a kernel, its tags say far more than the likeness of any words does.
+_RELEVANCE, _WORDED_RELEVANCE, _KERNEL_RELEVANCE = 1.0, 25.0, 0.05
+_MATCH = 0.1  # For each precondition that is known to hold.
+_COMMON = {"has:loop"}  # These say nothing of what to do.
+_PRECEDENT = 0.15  # For each e-fold more examples whose kernel was like this one.
+_PRIORITY = 0.15  # For each step of a technique's priority. It fades as the motif is tried.
+_REPLAYS = 0.5  # For a learned pattern that is found in the kernel.
 _REPEAT = 0.15  # For each motif of the same technique that is already shown.
+_TWIN = 3.0  # Instead, for one that adds only another example of it.
 _PATIENCE = 20  # Being ignored this often for each use costs half of `_MOST_NEGLECT`.
 _MOST_NEGLECT = 0.7
+_WAYS = {"win": "faster", "loss": "slower"}
 _UNRELATED = 0.2  # Below this similarity, a motif does not answer a text.
 
 
@@ -46,6 +55,7 @@ def candidates(
         for motif in map(motifs.view, rows.values())
         if motif.stage in reading.stages
         and reading.situation.allows(motif.requires, motif.excludes)
+        and (_replays(reading, motif) is not False or motif.technique in TECHNIQUES)
     ]
     cosines = search.similarity(session, [row.description for row in rows.values()], vector)
     similarities = [
@@ -56,7 +66,7 @@ def candidates(
     counted = tallies(session, [motif.id for motif in fitting]).values()
     only_words = reading.worded and not {"op", "uses"} & reading.situation.known
     return [
-        Candidate(motif, q, tally, near, _score(reading, motif, q, tally, near))
+        Candidate(motif, q, tally, near, _score(reading, rows[motif.id], motif, q, tally, near))
         for motif, q, tally, near in zip(fitting, forecasts, counted, similarities, strict=True)
         if near >= _UNRELATED or not only_words
     ]
@@ -65,37 +75,60 @@ def candidates(
 def _gather(
     session: Session, search: Search, reading: Reading, vector: Vectors, k: int
 ) -> dict[str, MotifRow]:
-    """The nearest motifs, those with the most wins, and the starter motifs."""
+    """The nearest motifs, those with the most wins or examples, and the starter motifs."""
     nearest = search.nearest(session, reading.languages, vector, _NEAREST + k)
     standing = motifs.standing().where(col(MotifRow.language).in_(reading.languages))
-    wins = col(MotifRow.wins)
+    wins, seen = col(MotifRow.wins), col(MotifRow.sightings)
     queries = (
         standing.where(col(MotifRow.description).in_(nearest)),
         standing.where(wins > 0).order_by(wins.desc()).limit(_PROVEN),
+        standing.where(seen > 0).order_by(seen.desc()).limit(_SEEN),
         standing.where(MotifRow.origin == "starter"),
     )
     rows = [row for query in queries for row in session.exec(query)]
     return {row.id: row for row in sorted(rows, key=lambda row: row.seq)}
 
 
-def _score(reading: Reading, motif: Motif, q: Q, tally: Tally, similarity: float) -> float:
+def _replays(reading: Reading, motif: Motif) -> bool | None:
+    learned = motif.provenance.origin != "starter"
+    return rewrite.fits(motif.rewrite, reading.kernel) if learned and reading.kernel else None
+
+
+def _precedents(reading: Reading, row: MotifRow) -> float:
+    """Its ingested examples, each counted by how like this kernel its own was."""
+    tags = reading.situation.of_kind("uses", "has", "family")
+    length = math.hypot(*row.seen_with.values()) * math.sqrt(len(tags))
+    cosine = sum(row.seen_with.get(tag, 0) for tag in tags) / length if length else 0.5
+    return float(row.sightings * cosine**2)
+
+
+def _score(
+    reading: Reading, row: MotifRow, motif: Motif, q: Q, tally: Tally, similarity: float
+) -> float:
     ignored = tally.findings["ignored"]
-    used = tally.findings.total() - ignored
+    relevance = _KERNEL_RELEVANCE if reading.kernel else _RELEVANCE
+    used, technique = tally.findings.total() - ignored, TECHNIQUES.get(motif.technique)
     return (
         math.log(max(q.expected_improvement(), 1e-3))
-        + similarity * (_WORDED_RELEVANCE if reading.worded else _RELEVANCE)
-        + _MATCH * len(reading.situation.tags.intersection(motif.requires))
+        + similarity * (_WORDED_RELEVANCE if reading.worded else relevance)
+        + _MATCH * len(reading.situation.tags.intersection(motif.requires) - _COMMON)
+        + _PRECEDENT * math.log1p(_precedents(reading, row))
+        + _PRIORITY * (technique.priority if technique else 0) / (1 + used)
+        + _REPLAYS * bool(_replays(reading, motif))
         - _MOST_NEGLECT * ignored / (ignored + _PATIENCE * (1 + used))
     )
 
 
 def choose(found: list[Candidate], k: int) -> tuple[list[Candidate], list[Candidate]]:
     """The top k, kept diverse, and the rest."""
-    earlier: Counter[str] = Counter()
+    earlier: Counter[tuple[str, str]] = Counter()
     scored = []
     for candidate in sorted(found, key=lambda candidate: -candidate.score):
-        scored.append((candidate.score - _REPEAT * earlier[candidate.motif.technique], candidate))
-        earlier[candidate.motif.technique] += 1
+        motif = candidate.motif
+        twin = motif.technique in TECHNIQUES and not (motif.rewrite or candidate.tally.tasks)
+        penalty = (_TWIN if twin else _REPEAT) * earlier[motif.language, motif.technique]
+        scored.append((candidate.score - penalty, candidate))
+        earlier[motif.language, motif.technique] += 1
     ordered = [candidate for _, candidate in sorted(scored, key=lambda pair: -pair[0])]
     return ordered[:k], ordered[k:]
 
@@ -124,6 +157,12 @@ def _why(candidate: Candidate, reading: Reading) -> str:
     elif reading.hardware and read_hardware(reading.hardware).device not in tally.devices:
         others = ", ".join(sorted(tally.devices)[:3])
         clauses.append(f"none yet on {reading.hardware}, so inferred from {others}")
+    for kind, phrase in (("claimed", "claimed"), ("rewound", "when rewound, measured")):
+        ways = ((tally.findings[f"{kind} {found}"], way) for found, way in _WAYS.items())
+        if told := " and ".join(f"{way} {_count(n, 'time')}" for n, way in ways if n):
+            clauses.append(f"{phrase} {told}")
+    if tally.examples:
+        clauses.append(f"{_count(tally.examples, 'example')} in ingested code")
     return " ".join("; ".join(clauses).split())
 
 

@@ -1,0 +1,1 @@
+"""Turns repositories and old logs into kernels, motifs and claimed attempts."""

@@ -1,0 +1,122 @@
+"""Reading a git repository without running anything that it configures."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+from memkernel.code.functions import SUFFIXES
+from memkernel.errors import InputError
+from memkernel.ingest.tree import MAX_CODE
+
+_URL = re.compile(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
+_INERT = ["core.fsmonitor=false", "core.hooksPath=/dev/null", "log.showSignature=false"]
+_CLONE_SECONDS = 1800
+
+
+class GitError(InputError):
+    pass
+
+
+class Edited(NamedTuple):
+    path: str
+    old: str  # blobs
+    new: str
+
+
+class Commit(NamedTuple):
+    id: str
+    message: str
+    files: list[Edited]
+
+
+def is_url(source: str) -> bool:
+    return bool(_URL.match(source))
+
+
+def public(text: str) -> str:
+    """Without the name and token that a URL may hold."""
+    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+
+
+def _git(folder: Path, *arguments: str, protocols: str = "") -> bytes:
+    # With no protocol allowed, a partial clone cannot run its remote's command to fetch a blob.
+    environment = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
+    environment |= {"GIT_ALLOW_PROTOCOL": protocols, "GIT_NO_LAZY_FETCH": "1"}
+    environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
+    command = ["git", "-C", str(folder), *(x for c in _INERT for x in ("-c", c)), *arguments]
+    try:
+        done = subprocess.run(
+            command, capture_output=True, input=b"", env=environment, timeout=_CLONE_SECONDS
+        )
+    except FileNotFoundError:
+        raise GitError("git is not installed; install it (apt install git)") from None
+    except subprocess.TimeoutExpired:
+        raise GitError(f"git took over {_CLONE_SECONDS // 60} minutes") from None
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().splitlines() or ["it failed"]
+        cause = next((line for line in said if line.startswith("fatal:")), said[-1])
+        raise GitError(f"git: {public(cause.removeprefix('fatal: '))}")
+    return done.stdout
+
+
+def mirror(url: str, folder: Path) -> None:
+    """Clones into `folder`, or brings the clone there up to date. It keeps no credentials."""
+    allowed = "https:http:ssh:git:file"
+    fresh = not (folder / ".git" / "HEAD").exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        _git(folder, "init", "--quiet")
+        for lock in (folder / ".git").rglob("*.lock"):  # left by a kill
+            lock.unlink()
+        refs = "+HEAD:refs/heads/ingested"
+        options = ("--quiet", "--no-tags", "--update-shallow", "--no-write-fetch-head")
+        _git(folder, "fetch", *options, "--", url, refs, protocols=allowed)
+        _git(folder, "checkout", "--quiet", "--force", "--detach", "ingested")
+    except GitError as error:
+        if fresh:
+            shutil.rmtree(folder)
+        raise GitError(f"cannot clone {public(url)}: {error}") from None
+
+
+class Repository:
+    """The repository that tracks a folder. Raises GitError if there is none."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        top, self.prefix, self.head = self._text(
+            "rev-parse", "--show-toplevel", "--show-prefix", "HEAD"
+        ).split("\n")[:3]
+        self.top = Path(top)
+        entries = (e.partition("\t") for e in self._text("ls-tree", "-rz", "HEAD").split("\0") if e)
+        self.blobs = {path: about.split()[2] for about, _, path in entries}
+        if not self.blobs:
+            raise GitError("git: not a git repository that tracks this folder")
+        self.url = public(self._text("config", "--default=", "--get", "remote.origin.url").strip())
+
+    def _text(self, *arguments: str) -> str:
+        return _git(self.folder, *arguments).decode(errors="replace")
+
+    def commits(self, since: str | None, only: str | None = None) -> list[Commit]:
+        """Those that edit source files, parents first. An unknown `since` means all."""
+        options = ["--reverse", "--topo-order", "--full-history", "--no-merges", "--no-renames"]
+        options += ["--raw", "-z", "--no-abbrev", "--no-ext-diff", "--no-textconv", "--relative"]
+        options += ["--diff-filter=M", "--format=%x00%x00%x00%H%B", "--ignore-missing"]
+        paths = [f":(literal){only}"] if only else [f"*{suffix}" for suffix in SUFFIXES]
+        log = self._text(
+            "log", *options, self.head, *([f"^{since}"] if since else []), "--", *paths
+        )
+        commits = []
+        for entry in filter(None, (entry.strip("\0") for entry in log.split("\0\0\0"))):
+            head, *fields = entry.split("\0")
+            pairs = zip(map(str.split, fields[::2]), fields[1::2], strict=False)
+            files = [Edited(path, raw[2], raw[3]) for raw, path in pairs if raw[1][:3] == "100"]
+            commits.append(Commit(head[: len(self.head)], head[len(self.head) :].strip(), files))
+        return commits
+
+    def read(self, blob: str) -> bytes:
+        if int(_git(self.folder, "cat-file", "-s", blob)) > MAX_CODE:
+            raise InputError(f"it is over the limit of {MAX_CODE:,} bytes")
+        return _git(self.folder, "cat-file", "blob", blob)

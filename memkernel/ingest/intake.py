@@ -1,0 +1,65 @@
+"""One run of `ingest`: what it was told, how far it has come, and what it has added."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from memkernel.ingest.adviser import Adviser
+from memkernel.ingest.tree import Tree
+from memkernel.memory import Memory
+from memkernel.records import Added, Example, Extract, FoundKernel, Language, Report
+
+
+@dataclass(frozen=True)
+class Options:
+    hardware: str | None = None
+    language: Language | None = None  # for logs that do not name one
+    keep_trust: bool = False
+    run: bool = False
+    problem: Path | None = None
+    progress: Callable[[str], None] = lambda doing: None
+    adviser: Adviser | None = None
+
+
+class Intake:
+    def __init__(self, memory: Memory, tree: Tree, location: str, options: Options) -> None:
+        self.memory, self.tree, self.location, self.options = memory, tree, location, options
+        self.cursors = memory.cursors(location)
+        self.counts: Counter[str] = Counter()
+        self.skipped: list[dict[str, str]] = []
+
+    def add(
+        self,
+        part: str,
+        cursor: str | None,
+        *,
+        kernels: Sequence[FoundKernel] = (),
+        examples: Sequence[Example] = (),
+        reports: Sequence[Report] = (),
+    ) -> None:
+        """One transaction. Give a cursor only with the last of a part's pieces."""
+        extract = Extract(
+            location=self.location,
+            part=part,
+            cursor=cursor,
+            kernels=tuple(kernels),
+            examples=tuple(examples),
+            reports=tuple(reports),
+        )
+        self.count(self.memory.add_extract(extract))
+
+    def count(self, added: Added) -> None:
+        self.counts.update(dict(added))
+
+    def skip(self, path: Path, reason: str) -> None:
+        """For a whole file, or for one row of it, whose line the reason then names."""
+        name = self.tree.name(path)
+        entry = {"path": name, "reason": reason.replace(f"{path}:", "it:").replace(str(path), "it")}
+        if entry not in self.skipped[-100:]:
+            self.skipped.append(entry)
+
+    def summary(self) -> dict[str, Any]:
+        added = Added(**self.counts).model_dump()
+        return {"duplicates": added.pop("duplicates"), "added": added, "skipped": self.skipped}

@@ -1,0 +1,94 @@
+"""Ingests a file, a folder or a git URL: logs, ladders, history, and then finished kernels."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from memkernel.code.functions import SUFFIXES, Function, find_kernels
+from memkernel.errors import InputError
+from memkernel.ingest import climb, finished, formats, git, history, timings
+from memkernel.ingest.intake import Intake, Options
+from memkernel.ingest.ladders import find_ladders
+from memkernel.ingest.origin import Origin
+from memkernel.ingest.tree import Tree, storable
+from memkernel.knowledge.tables import digest
+from memkernel.memory import Memory
+from memkernel.settings import Settings
+
+_WORDED = "worded"
+
+
+def ingest(memory: Memory, source: str, options: Options) -> dict[str, Any]:
+    """Each part is stored as it is read, so a second run goes on where the first was stopped."""
+    url = git.public(source) if git.is_url(source) else None
+    path = Settings().home / "clones" / digest(url) if url else Path(source)
+    if url:
+        options.progress(f"cloning {url}")
+        git.mirror(source, path)
+    tree = Tree(path)
+    intake = Intake(memory, tree, url or storable(str(tree.path)), options)
+    repository = _repository(intake)
+    top = repository.top if repository else tree.root
+    origin = Origin(tree, repository, url or (repository and repository.url) or storable(str(top)))
+    files = {}
+    for file in tree.files(intake.skip):
+        options.progress(f"reading {tree.name(file)}")
+        try:
+            if found := _take(intake, file):
+                files[file] = found
+        except InputError as error:
+            if tree.single:
+                raise
+            intake.skip(file, str(error))
+    ladders = list(find_ladders(files))
+    for ladder in ladders:
+        options.progress(f"comparing the steps from {ladder.steps[0].name}")
+        climb.read(intake, origin, ladder, timings.published(tree, ladder, ladders))
+    if repository and (files or not tree.single):
+        try:
+            history.read(intake, origin, repository)
+        except git.GitError as error:
+            intake.skip(tree.root, f"its history cannot be read: {error}")
+    # Last, so that a change that was really made is not first stored as a rewound one.
+    rungs = {step.kernel for ladder in ladders for step in ladder.steps}
+    for file, (text, kernels) in files.items():
+        options.progress(f"tagging {tree.name(file)}")
+        finished.read(intake, origin, file, text, kernels, rungs)
+    return intake.summary() | _reword(intake, origin)
+
+
+def _repository(intake: Intake) -> git.Repository | None:
+    try:
+        return git.Repository(intake.tree.root)
+    except git.GitError as error:
+        if (intake.tree.root / ".git").exists() and not intake.tree.single:
+            intake.skip(intake.tree.root, f"its history cannot be read: {error}")
+        return None
+
+
+def _take(intake: Intake, path: Path) -> tuple[str, list[Function]] | None:
+    """Imports a log. Of a source file, returns the text and the kernels."""
+    if formats.take(intake, path) or (formats.is_run_kernel(path) and not intake.tree.single):
+        return None
+    if path.suffix.lower() not in SUFFIXES:
+        if intake.tree.single:
+            raise InputError(f"{path} is not source code, nor a log in a format that can be read")
+        return None
+    text = intake.tree.read(path, strict=True)
+    return (text, kernels) if (kernels := find_kernels(text, path.suffix)) else None
+
+
+def _reword(intake: Intake, origin: Origin) -> dict[str, Any]:
+    if not (adviser := intake.options.adviser):
+        return {}
+    revised = []
+    for motif in intake.memory.motifs(limit=100_000):
+        ours = motif.provenance.origin in ("history", "ladder", "rewind")
+        examples = intake.memory.examples(motif.id, limit=1000) if ours else []
+        here = any(example.provenance.repository == origin.name for example in examples)
+        if here and f"{_WORDED} {motif.id}" not in intake.cursors and not adviser.spent:
+            intake.options.progress(f"wording {motif.id}")
+            if wording := adviser.wording(motif, examples):
+                revised.append(intake.memory.revise_motif(motif.id, wording).id)
+            intake.add(f"{_WORDED} {motif.id}", adviser.llm.model)
+    return {"revised": revised, "cost": asdict(adviser.cost)}
