@@ -54,7 +54,9 @@ def main() -> int:
             first, took = timed(memory, path, arguments.hardware)
             second, again = timed(memory, path, arguments.hardware)
             attempts, tasks = first["added"]["attempts"], first["added"]["tasks"]
-            right = attempts + tasks == rows == second["duplicates"] and not first["skipped"]
+            # A file of workloads adds tasks, some of which a trace may have brought already.
+            counted = attempts or tasks + first["duplicates"]
+            right = counted == rows == second["duplicates"] and not first["skipped"]
             right = right and not any(second["added"].values())
             name = str(path.relative_to(arguments.folder))
             figures = f"{rows:>8}{attempts:>10}{tasks:>7}{took:>9.1f}{again:>7.1f}"

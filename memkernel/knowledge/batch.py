@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from sqlalchemy.orm import class_mapper
 from sqlmodel import Session
 
 from memkernel.errors import InputError, NotFoundError
@@ -57,7 +58,7 @@ class Batch:
         session.flush()
         insert_all(session, KernelRow, list(self._kernels.values()))
         insert_all(session, AttemptRow, list(self._rows.values()))
-        self.new = [AttemptRow(**row) for row in self._rows.values()]
+        self.new = [_as_row(columns) for columns in self._rows.values()]
 
     def view(self, id: str) -> Attempt:
         if id not in self._views:
@@ -168,6 +169,13 @@ class Batch:
         self._kernels.setdefault(kernel_id, kernel | {"id": kernel_id})
         body = report.model_dump(mode="json", include=_BODY, exclude_defaults=True)
         return {"task": self._tasks[id(report.task)], "kernel": kernel_id, "report": body}
+
+
+def _as_row(columns: Json) -> AttemptRow:
+    """As SQLAlchemy loads one, to read: the constructor takes longer than the insert."""
+    row = class_mapper(AttemptRow).class_manager.new_instance()
+    vars(row).update(columns)
+    return row
 
 
 def _stage(parent: Attempt | None) -> Stage:

@@ -187,6 +187,19 @@ def test_autokernels_own_ratio_is_not_a_speedup_over_pytorch(memory, tmp_path):
     assert [reason[:6] for reason in reasons(summary)] == ["line 3", "line 4", "line 5"]
 
 
+def test_a_comma_is_read_as_the_rest_of_the_file_says_or_not_at_all(memory, tmp_path):
+    def latencies(*cells):
+        rows = [[n, "t", "-".join(cells), 0, cell, 0, 0, "PASS"] for n, cell in enumerate(cells)]
+        summary = take(memory, write(tmp_path / "k.tsv", tsv([HEADER, *rows])), hardware="H100")
+        found = memory.attempts(task="-".join(cells))[::-1]
+        return [attempt.latency_ms for attempt in found], reasons(summary)
+
+    assert latencies("1,250", "7,5")[0] == [0.00125, 0.0075]
+    assert latencies("1,250", "2.500", "4.0", "7,5")[0] == [1.25, 0.0025, 0.004, 0.0075]
+    timed, [refusal] = latencies("1,250", "7")
+    assert timed == [0.007] and refusal.startswith("line 2: latency_us is '1,250'")
+
+
 @pytest.fixture(scope="module")
 def clean():
     """A memory that has read the clean file, in which any other form of it is all duplicates."""

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from memkernel.errors import InputError
 from memkernel.ingest.formats.reading import whole
@@ -28,7 +29,7 @@ _VERDICTS: dict[str, Verdict] = {
     "TIMEOUT": "timeout",
 }
 _MISSING = {"", "-", "--", "n/a", "na", "nan", "none", "null"}
-_GROUPED = re.compile(r"[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _AGREEMENT = 0.015
 
 
@@ -52,13 +53,13 @@ class _Figures(NamedTuple):
 
 
 def recognises(head: str) -> bool:
-    return _header(head) is not None
+    return _header(normalize("NFKC", head)) is not None
 
 
 def read(intake: Intake, path: Path) -> None:
     if not (hardware := intake.options.hardware):
         raise InputError(f"{path} {ASK_HARDWARE}")
-    rows = list(_rows(path, whole(path)))
+    rows = list(_rows(normalize("NFKC", whole(path))))
     cells = [row.get(name, "") for _, row in rows for name in _NUMBERS]
     log = _Log(hardware, intake.options.language or "triton", _decimal_mark(cells))
     import_rows(intake, path, rows, log.report)
@@ -77,7 +78,7 @@ def _header(text: str) -> tuple[int, str, list[str]] | None:
     return None
 
 
-def _rows(path: Path, text: str) -> Iterator[tuple[int, dict[str, str]]]:
+def _rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
     header = _header(text)
     assert header
     start, separator, names = header
@@ -93,23 +94,22 @@ def _rows(path: Path, text: str) -> Iterator[tuple[int, dict[str, str]]]:
         if not taken or (taken > 1 and len(cells) != len(names)) or _swallows(cells, separator):
             cells, taken = lines[place].split(separator), 1
         row = dict(zip(names, (cell.strip() for cell in cells), strict=False))
-        comment = lines[place].startswith("#")
+        comment = lines[place].startswith(("#", "```"))
         if any(row.values()) and not comment and _names(lines[place], separator) != names:
             yield start + place + 1, row
         place += taken
 
 
 def _swallows(cells: list[str], separator: str) -> bool:
+    """Whether a quoted cell holds what looks like another row."""
     return any(line.count(separator) > 6 for cell in cells for line in cell.split("\n")[1:])
 
 
 def _decimal_mark(cells: list[str]) -> str | None:
     """None if the file does not show whether 1,234 is a thousand or one."""
-    for cell in cells:
-        mark = max(",.", key=cell.rfind)
-        if cell.count(mark) == 1 and not _GROUPED.fullmatch(cell) and mark == ",":
-            return ","
-    return "." if any("." in cell for cell in cells) else None
+    clear = (cell for cell in cells if not _GROUPED.fullmatch(cell))
+    marks = [found[1] for cell in clear if (found := re.search(r"([,.])\d*\D*$", cell))]
+    return max(".,", key=marks.count) if marks else None
 
 
 class _Log:

@@ -72,6 +72,7 @@ class _Table:
     def __init__(self, cache: _Cache, hardware: str, language: Language | None) -> None:
         self._cache, self._hardware = cache, hardware
         size = cache.problem_size if isinstance(cache.problem_size, list) else [cache.problem_size]
+        self._size = size = [_value(extent) for extent in size]
         known = all(isinstance(extent, int) and extent >= 0 for extent in size)
         self._task = Task(name=cache.kernel_name, shapes=(tuple(size),) if known else ())
         self._language = language or ("c" if read_hardware(hardware).kind == "cpu" else "cuda")
@@ -84,10 +85,8 @@ class _Table:
             raise ValueError(f"the row {name!r} is not an object")
         params = self._params(name, row)
         result = self._result(name, row)
-        cache, values = self._cache, tuple(params.values())
-        key = row_key(
-            "tuner", self._hardware, cache.kernel_name, cache.problem_size, params, result
-        )
+        values = tuple(params.values())
+        key = row_key("tuner", self._hardware, self._task.name, self._size, params, result)
         report = Report(
             task=self._task,
             hardware=self._hardware,
@@ -108,11 +107,8 @@ class _Table:
         if not all(param in row for param in names):
             if name.count(",") + 1 != len(names):
                 raise ValueError(f"the row {name!r} does not give a value for each param")
-            row = dict(zip(names, map(_literal, name.split(",")), strict=True)) | row
-        return {
-            param: row[param] if isinstance(row[param], int | float) else str(row[param]) or "''"
-            for param in names
-        }
+            row = dict(zip(names, name.split(","), strict=True)) | row
+        return {param: _value(row[param]) for param in names}
 
     def _result(self, name: str, row: dict[str, Any]) -> dict[str, Any]:
         failures = (row.get(field) for field in ("__error__", self._cache.objective or "time"))
@@ -127,7 +123,7 @@ class _Table:
         return {"verdict": "passed", "latency_ms": float(time)}
 
     def _parent(self, values: tuple[Any, ...], lot: int) -> str | None:
-        """An earlier, timed row that differs in one param, for an even sample of the rows."""
+        """The key of an earlier, timed row that differs in one param, for a sample of the rows."""
         lot, draw = divmod(lot, len(self._cache.cache))
         if draw >= _LINKED:
             return None
@@ -139,6 +135,12 @@ class _Table:
             and (key := self._timed.get((*values[:place], other, *values[place + 1 :])))
         ]
         return neighbours[lot % len(neighbours)] if neighbours else None
+
+
+def _value(given: Any) -> Any:
+    """16, 16.0 and "16" are one value."""
+    value = given if isinstance(given, int | float) else _literal(str(given).strip() or "''")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _literal(text: str) -> bool | int | float | str:
