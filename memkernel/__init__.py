@@ -6,13 +6,23 @@ from typing import TYPE_CHECKING, Any
 from memkernel.version import VERSION
 
 if TYPE_CHECKING:
-    from memkernel.errors import InputError, MemkernelError, NotFoundError
+    from memkernel.client import Client
+    from memkernel.errors import (
+        ConflictError,
+        ForbiddenError,
+        InputError,
+        MemkernelError,
+        NotFoundError,
+    )
     from memkernel.memory import Memory
     from memkernel.records import Attempt, Lesson, Motif, Report, Suggestion, Task, Wording
 
 __version__ = VERSION
 __all__ = [
     "Attempt",
+    "Client",
+    "ConflictError",
+    "ForbiddenError",
     "InputError",
     "Lesson",
     "MemkernelError",
@@ -30,5 +40,6 @@ def __getattr__(name: str) -> Any:
     # Lazy, so that `memkernel --help` and the kernel's process import next to nothing.
     if name not in __all__:
         raise AttributeError(f"module 'memkernel' has no attribute {name!r}")
-    module = "errors" if name.endswith("Error") else "memory" if name == "Memory" else "records"
+    own = name.lower() if name in ("Memory", "Client") else "records"
+    module = "errors" if name.endswith("Error") else own
     return getattr(import_module(f"memkernel.{module}"), name)

@@ -1,5 +1,6 @@
 """`Memory`: suggest before an attempt, record after it."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from pathlib import Path
@@ -10,6 +11,7 @@ from sqlmodel import Session
 
 from memkernel.errors import InputError
 from memkernel.knowledge import attempts, distil, entries, extracts, motifs
+from memkernel.knowledge.counts import count
 from memkernel.knowledge.database import Database, find, matches, only
 from memkernel.knowledge.hardware import read_hardware
 from memkernel.knowledge.tables import AttemptRow, FoundRow, MotifRow
@@ -30,14 +32,17 @@ from memkernel.records import (
     Ranked,
     Report,
     Result,
+    Retracted,
     Source,
+    Statistics,
     Suggestion,
     Task,
     Text,
+    Trust,
     Verdict,
     Wording,
 )
-from memkernel.retrieval import learning, restoring
+from memkernel.retrieval import learning, restoring, retracting
 from memkernel.retrieval.question import Question
 from memkernel.retrieval.search import Search
 from memkernel.retrieval.suggest import suggest
@@ -63,7 +68,7 @@ def _checked(method: Callable[P, R]) -> Callable[P, R]:
             argument, *path = first["loc"] or ("arguments",)
             name = names[argument] if isinstance(argument, int) else argument
             place = ".".join(map(str, [name, *path]))
-            raise InputError(f"Bad {place}: {first['msg']}.") from error
+            raise InputError(f"Bad {place}: {first['msg']}.", place) from error
 
     return call
 
@@ -80,6 +85,14 @@ class Memory:
         motifs.load_starters(self._database)
         self._search = Search(self._database, settings)
         self._values = Values()
+        self._reporter = "local"
+        self._most: Trust = "verified"
+
+    def _acting(self, reporter: str, most: Trust) -> Self:
+        """The same memory, with a name on all it writes, and no result trusted above `most`."""
+        view = copy.copy(self)
+        view._reporter, view._most = reporter, most
+        return view
 
     def __enter__(self) -> Self:
         return self
@@ -117,7 +130,7 @@ class Memory:
             error=error,
             k=k,
         )
-        return suggest(self._database, self._search, self._values, question)
+        return suggest(self._database, self._search, self._values, question, self._reporter)
 
     @_checked
     def rank(
@@ -132,36 +145,45 @@ class Memory:
         """Orders params, the one to try next first. What a candidate omits, it inherits."""
         situation = Situation(task=task, hardware=hardware)
         with self._database.read() as session:
-            old = _attempt(session, parent).params if parent else {}
+            old = _attempt(session, parent, "parent").params if parent else {}
             qs = self._values.of_params(session, task, language, situation, old, candidates)
         ranked = [Ranked(index=index, q=q) for index, q in enumerate(qs)]
         return sorted(ranked, key=lambda entry: -entry.q.expected_improvement())
 
     @_checked
-    def record(self, report: Report, *, reporter: Name = "local") -> Attempt:
+    def record(self, report: Report, *, reporter: Name | None = None) -> Attempt:
         """Stores an attempt and learns from it. A retry with the same key changes nothing."""
-        with self._database.write() as session:
-            batch = learning.record_all(session, [report], reporter, "verified")
+        with self._database.write(self._reporter) as session:
+            batch = learning.record_all(session, [report], reporter or self._reporter, self._most)
             return batch.view(batch.ids[0])
+
+    @_checked
+    def record_all(self, reports: Sequence[Report]) -> list[Attempt]:
+        """Stores all or none, far quicker than one by one. `parent_key` can name an earlier one."""
+        with self._database.write(self._reporter) as session:
+            batch = learning.record_all(session, reports, self._reporter, self._most)
+            return [batch.view(id) for id in batch.ids]
 
     @_checked
     def confirm(self, id: Name, result: Result) -> Attempt:
         """Adds a second measurement of an attempt, which then stands in place of the first."""
-        with self._database.write() as session:
+        with self._database.write(self._reporter) as session:
             row = find(session, AttemptRow, id)
             if read_hardware(result.hardware).device != row.device:
                 raise InputError(
                     f"{row.id} ran on {row.report['hardware']}, not {result.hardware}. "
-                    "Record this result as a new attempt."
+                    "Record this result as a new attempt.",
+                    "hardware",
                 )
             body = result.model_dump(mode="json", include=set(Result.model_fields))
-            attempts.add_fact(session, row.id, "confirm", body)
+            verified = result.is_full and self._most == "verified"
+            attempts.add_fact(session, row.id, "confirm" if verified else "report", body)
             return learning.relearn(session, row)
 
     @_checked
     def retract(self, id: Name, reason: Text = "") -> Attempt | Motif:
         """Withdraws a motif, or leaves the values as if an attempt had never been recorded."""
-        with self._database.write() as session:
+        with self._database.write(self._reporter) as session:
             rows = matches(session, AttemptRow, id) + matches(session, MotifRow, id)
             row = only(rows, "attempt or motif", id)
             if not row.retracted:
@@ -170,6 +192,15 @@ class Memory:
                 return learning.relearn(session, row)
             row.retracted = True
             return motifs.view(row)
+
+    @_checked
+    def retract_reporter(self, reporter: Name, reason: Text = "") -> Retracted:
+        """Withdraws its attempts and the motifs that it added, and undoes its edits of others."""
+        return retracting.retract_reporter(self._database, reporter, reason, self._reporter)
+
+    def statistics(self) -> Statistics:
+        with self._database.read() as session:
+            return count(session)
 
     @_checked
     def attempt(self, id: Name) -> Attempt:
@@ -185,30 +216,44 @@ class Memory:
     def attempts(
         self,
         *,
+        text: Name | None = None,
         task: Name | None = None,
+        hardware: Name | None = None,
+        language: Language | None = None,
+        reporter: Name | None = None,
         run: Name | None = None,
         verdict: Verdict | None = None,
         motif: Name | None = None,
         limit: Count = 50,
         offset: Count = 0,
     ) -> list[Attempt]:
-        """Attempts that have not been retracted, newest first. `task` is a task's name."""
+        """Attempts that have not been retracted, newest first. `task` is a task's name, and `text`
+        a part of one."""
+        device = read_hardware(hardware).device if hardware else None
+        equal = {"device": device, "language": language, "reporter": reporter}
         with self._database.read() as session:
-            return attempts.listing(session, task, motif, limit, offset, run=run, verdict=verdict)
+            return attempts.listing(
+                session, text, task, motif, limit, offset, run=run, verdict=verdict, **equal
+            )
 
     @_checked
     def motifs(
         self,
         *,
+        text: Name | None = None,
         language: Language | None = None,
+        technique: Name | None = None,
         attempt: Name | None = None,
         limit: Count = 1000,
         offset: Count = 0,
     ) -> list[Motif]:
-        """Motifs that have not been retracted, oldest first. `attempt` is an example of them."""
+        """Motifs that have not been retracted, oldest first. `attempt` is an example of them, and
+        each word of `text` is in their technique, title or symptom."""
         with self._database.read() as session:
-            example = find(session, AttemptRow, attempt).id if attempt else None
-            return motifs.listing(session, language, example, limit, offset)
+            example = find(session, AttemptRow, attempt, "attempt").id if attempt else None
+            return motifs.listing(
+                session, text, example, limit, offset, language=language, technique=technique
+            )
 
     @_checked
     def evidence(self, motif_id: Name) -> Evidence:
@@ -219,13 +264,13 @@ class Memory:
     @_checked
     def add_motif(self, lesson: Lesson) -> Motif:
         """Adding the same lesson again returns the same motif."""
-        with self._database.write() as session:
+        with self._database.write(self._reporter) as session:
             return motifs.view(motifs.add(session, lesson))
 
     @_checked
     def revise_motif(self, id: Name, wording: Wording) -> Motif:
         """Gives a motif a new version. Its code, its rewrite and its evidence stay."""
-        with self._database.write() as session:
+        with self._database.write(self._reporter) as session:
             row = find(session, MotifRow, id)
             lesson = Lesson(**row.body | wording.model_dump(exclude_none=True))
             return motifs.view(motifs.save(session, row.id, lesson))
@@ -250,13 +295,13 @@ class Memory:
             return extracts.kernels(session, technique, limit, offset)
 
     @_checked
-    def add_extract(self, extract: Extract, *, reporter: Name = "local") -> Added:
+    def add_extract(self, extract: Extract) -> Added:
         """Stores all of it, with its cursor, or none. What is known already is only counted."""
-        with self._database.write() as session:
+        with self._database.write(self._reporter) as session:
             counts = extracts.add(session, extract)
             for task in extract.tasks:
                 counts["tasks" if attempts.store_task(session, task)[1] else "duplicates"] += 1
-            batch = learning.record_all(session, extract.reports, reporter, "claimed")
+            batch = learning.record_all(session, extract.reports, self._reporter, "claimed")
         counts.update(attempts=len(batch.new), duplicates=len(batch.ids) - len(batch.new))
         return Added(**counts)
 
@@ -274,9 +319,9 @@ class Memory:
     @_checked
     def restore(self, exported: Sequence[entries.Entry], *, keep_trust: bool = False) -> Added:
         """Stores all of these or none. Without `keep_trust`, their attempts are `claimed`."""
-        with self._database.write() as session:
+        with self._database.write(self._reporter) as session:
             return Added(**restoring.restore(session, exported, keep_trust))
 
 
-def _attempt(session: Session, id: str) -> Attempt:
-    return attempts.view(session, find(session, AttemptRow, id))
+def _attempt(session: Session, id: str, field: str | None = None) -> Attempt:
+    return attempts.view(session, find(session, AttemptRow, id, field))

@@ -1,10 +1,15 @@
-"""What the agent needs of a memory, wherever it is kept."""
+"""What the agent, ingest and the commands need of a memory, wherever it is kept."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 from memkernel.records import (
+    Added,
     Attempt,
+    Evidence,
+    Example,
+    Extract,
+    FoundKernel,
     Language,
     Motif,
     Params,
@@ -16,6 +21,9 @@ from memkernel.records import (
     Task,
     Wording,
 )
+
+if TYPE_CHECKING:
+    from memkernel.knowledge.entries import Entry
 
 
 class MemoryLike(Protocol):
@@ -61,6 +69,20 @@ class MemoryLike(Protocol):
         self, *, run: str | None = None, motif: str | None = None, limit: int = 50
     ) -> list[Attempt]: ...
 
-    def motifs(self, *, attempt: str | None = None) -> list[Motif]: ...
+    def motifs(self, *, attempt: str | None = None, limit: int = 1000) -> list[Motif]: ...
+
+    def evidence(self, motif_id: str) -> Evidence: ...
+
+    def examples(self, motif_id: str, *, limit: int = 50) -> list[Example]: ...
+
+    def kernel(self, id: str) -> FoundKernel: ...
+
+    def add_extract(self, extract: Extract) -> Added: ...
+
+    def cursors(self, location: str) -> dict[str, str]: ...
+
+    def export(self) -> "Iterator[Entry]": ...
+
+    def restore(self, exported: "Sequence[Entry]", *, keep_trust: bool = False) -> Added: ...
 
     def revise_motif(self, id: str, wording: Wording) -> Motif: ...

@@ -33,6 +33,7 @@ Name = Annotated[str, Field(min_length=1, max_length=256)]
 Text = Annotated[str, Field(max_length=20_000)]
 Source = Annotated[str, Field(max_length=MAX_SOURCE)]
 Positive = Annotated[float, Field(gt=0)]
+Shape = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**63)], ...], Field(max_length=64)]
 Params = Annotated[dict[Name, bool | int | float | Name], Field(max_length=256)]
 
 
@@ -51,8 +52,8 @@ class Task(Record):
     """What to compute: a description, and the problem file where there is one."""
 
     name: Name
-    ops: tuple[Name, ...] = ()
-    shapes: tuple[tuple[Annotated[int, Field(ge=0)], ...], ...] = ()
+    ops: Annotated[tuple[Name, ...], Field(max_length=10_000)] = ()
+    shapes: Annotated[tuple[Shape, ...], Field(max_length=10_000)] = ()
     dtype: Name | None = None
     source: Source | None = None
     sizes: dict[Name, JsonValue] = Field(
@@ -158,6 +159,14 @@ class Result(Record):
             if self.ran_on == "interpreter":
                 raise ValueError("latency_ms and speedup cannot come from an interpreter")
         return self
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it is a whole report of the harness, with the checks and samples behind it."""
+        if not (found := self.measurement):
+            return False
+        checked = found.checks or self.verdict != "passed"
+        return bool(checked and (found.samples_ms or self.latency_ms is None))
 
     @property
     def left_to_library(self) -> bool:
@@ -355,6 +364,28 @@ class Suggestion(Record):
     pitfalls: tuple[Attempt, ...] = Field(
         default=(), description="Failures and regressions met there."
     )
+
+
+class Statistics(Record):
+    """What a memory holds, less what has been retracted."""
+
+    attempts: int
+    tasks: int
+    motifs: int
+    kernels: int = Field(description="Found in ingested repositories.")
+    suggestions: int
+    verdicts: dict[str, int]
+    trust: dict[str, int]
+    devices: dict[str, int]
+    reporters: dict[str, int]
+
+
+class Retracted(Record):
+    """What went when all of one reporter's work was withdrawn."""
+
+    attempts: int
+    motifs: int
+    edits: int
 
 
 class Ranked(Record):

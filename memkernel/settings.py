@@ -15,6 +15,9 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="MEMKERNEL_", env_ignore_empty=True)
 
     home: Path = Field(default_factory=_default_home)
+    url: str | None = None
+    token: str | None = Field(default=None, repr=False)
+    rate_limit: float = Field(default=300, gt=0)  # requests a second, for each token
     embedding_model: str = "all-MiniLM-L6-v2"
     # Up to this many vectors, an exact scan is quicker than importing Chroma.
     index_threshold: int = Field(default=20_000, ge=0)

@@ -12,6 +12,8 @@ from memkernel.records import BLAMELESS, Attempt, Report
 class Observer:
     """Hears of a run's progress."""
 
+    def began(self, search: Search) -> None: ...
+
     def trying(self, search: Search, proposal: Proposal) -> None: ...
 
     def recorded(self, search: Search, proposal: Proposal, attempt: Attempt) -> None: ...
@@ -59,6 +61,7 @@ def make_attempt(
     proposal: Proposal,
     *,
     run: str | None = None,
+    key: str | None = None,
     best: Attempt | None = None,
     thorough: bool = False,
     against_compile: bool = False,
@@ -81,6 +84,7 @@ def make_attempt(
         **found,
         task=harness.task,
         run=run,
+        key=key,
         parent=parent.id if parent else None,
         suggestion=proposal.suggestion,
         applied=proposal.applied,

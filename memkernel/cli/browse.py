@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from memkernel.cli.connect import open_memory
 from memkernel.cli.output import Json, print_json, printable
 from memkernel.errors import InputError
 from memkernel.files import read_text
 
 if TYPE_CHECKING:
-    from memkernel.memory import Memory
+    from memkernel.protocol import MemoryLike
     from memkernel.records import Attempt, FoundKernel, Motif, Profile
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="An attempt or a motif.")]
@@ -39,14 +40,13 @@ def suggest(
 ) -> None:
     """Ask what to try next: ranked motifs, the best known kernels, and pitfalls."""
     from memkernel.cli import render
-    from memkernel.memory import Memory
 
     asked = _question(question)
     found = None
     if profile:
         found, ran_on = _profile(profile, asked.get("source") or question, hardware)
         hardware = hardware or ran_on
-    with Memory() as memory:
+    with open_memory() as memory:
         suggestion = memory.suggest(
             **asked, hardware=hardware, language=language, profile=found, error=error, k=k
         )
@@ -100,10 +100,9 @@ def show(
 ) -> None:
     """Show an attempt, a motif or an ingested kernel in full."""
     from memkernel.cli import render
-    from memkernel.memory import Memory
     from memkernel.records import Attempt, Motif
 
-    with Memory() as memory:
+    with open_memory() as memory:
         found = _find(memory, id)
         if as_json:
             more = {"examples": memory.examples(found.id)} if isinstance(found, Motif) else {}
@@ -121,7 +120,7 @@ def show(
             render.kernel(found)
 
 
-def _find(memory: "Memory", id: str) -> "Attempt | FoundKernel | Motif":
+def _find(memory: "MemoryLike", id: str) -> "Attempt | FoundKernel | Motif":
     if id.startswith("k-"):
         return memory.kernel(id)
     return memory.attempt(id) if id.startswith("a-") else memory.motif(id)
@@ -139,10 +138,9 @@ def list_(
 ) -> None:
     """List attempts, newest first, or motifs, or the kernels of ingested repositories."""
     from memkernel.cli import render
-    from memkernel.memory import Memory
 
     limit = limit or (1000 if what == "motifs" else 50)
-    with Memory() as memory:
+    with open_memory() as memory:
         if what == "kernels":
             kernels = memory.kernels(technique=technique, limit=limit, offset=offset)
             print_json({what: kernels}) if as_json else render.kernels(kernels)
@@ -162,8 +160,7 @@ def retract(
     as_json: Json = False,
 ) -> None:
     """Withdraw an attempt or a motif. Values become as if it had never been recorded."""
-    from memkernel.memory import Memory
 
-    with Memory() as memory:
+    with open_memory() as memory:
         retracted = memory.retract(id, reason)
     print_json(retracted) if as_json else print(f"Retracted {retracted.id}.")

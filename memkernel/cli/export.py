@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from memkernel.cli.connect import open_memory
 from memkernel.cli.output import Json, print_json
 from memkernel.errors import InputError
 from memkernel.files import check_writable
@@ -30,14 +31,13 @@ def export(
 ) -> None:
     """Write the whole memory for `ingest` to read back, or its attempts as FlashInfer Trace."""
     from memkernel.ingest.formats import archive, flashinfer_export
-    from memkernel.memory import Memory
 
     counts: Counter[str] = Counter()
     if format == "flashinfer":
         output = _new_folder(output)
     elif output:
         check_writable(output)
-    with Memory() as memory:
+    with open_memory() as memory:
         if output is None:
             _print(archive.lines(memory.export(), counts), as_json)
             return

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from memkernel.cli.connect import open_memory
 from memkernel.cli.options import given
 from memkernel.cli.output import Json, print_json, printable
 from memkernel.errors import InputError
@@ -22,7 +23,9 @@ def ingest(
         str,
         typer.Argument(metavar="PATH_OR_URL", help="A repository, a folder, a log or an export."),
     ],
-    hardware: Annotated[str | None, typer.Option(help="For logs that do not name theirs.")] = None,
+    hardware: Annotated[
+        str | None, typer.Option(help="What a log's timings were taken on.")
+    ] = None,
     language: Annotated[
         Literal["c", "triton", "cuda"] | None,
         typer.Option(help="For logs that do not name theirs."),
@@ -52,10 +55,9 @@ def ingest(
     from memkernel.ingest.intake import Options
     from memkernel.ingest.run import ingest
     from memkernel.llm import Llm
-    from memkernel.memory import Memory
 
     adviser = Adviser(Llm(model, api_base), max_calls) if model else None
-    with Memory() as memory, _progress() as progress:
+    with open_memory() as memory, _progress() as progress:
         options = Options(hardware, language, keep_trust, run, problem, progress, adviser)
         summary = ingest(memory, source, options)
     print_json(summary) if as_json else _show(summary)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from memkernel.cli.connect import open_memory
 from memkernel.cli.options import (
     Dtype,
     Hardware,
@@ -72,11 +73,11 @@ def optimize(
     warm_up()
     from memkernel.agent.budget import Budget
     from memkernel.agent.caller import Caller, DryRun
+    from memkernel.agent.plan import Plan
     from memkernel.cli import suite
-    from memkernel.cli.plan import Plan, summary
+    from memkernel.cli.plan import Runner, summary
     from memkernel.harness.sizes import parse_size
     from memkernel.llm import Llm
-    from memkernel.memory import Memory
 
     kernel = read_kernel_file(start) if start else None
     if kernel and language and kernel.language not in (language, "torch"):
@@ -85,25 +86,24 @@ def optimize(
     setting = given(hardware=hardware, dtype=dtype, tf32=tf32, timeout=timeout)
     limits = Budget(budget, max_dollars, max_tokens, max_minutes)
     plan = Plan(
-        setting=setting | {"language": language or written_in},
         budget=limits,
         caller=Caller(Llm(model, api_base, context), limits, dry_run) if model else None,
         start=kernel,
         seed=seed if no_memory else None,
         resume=resume,
-        quiet=as_json or dry_run,
     )
+    runner = Runner(plan, setting | {"language": language or written_in}, as_json or dry_run)
     chosen = dict(map(parse_size, sizes or []))
     try:
-        with Memory() as memory:
+        with open_memory() as memory:
             if problem.is_dir():
-                report = suite.run(plan, memory, problem, chosen, output or Path("optimized"))
+                report = suite.run(runner, memory, problem, chosen, output or Path("optimized"))
                 print_json(report) if as_json else suite.show(report)
                 raise typer.Exit(0 if report["fast_p"]["0"] else 1)
             output = output or Path(f"{problem.stem}_optimized.py")
             if output.resolve() in (problem.resolve(), start and start.resolve()):
                 raise InputError(f"{output} would replace an input; choose another file with -o")
-            search = plan.run(memory, problem, chosen, output)
+            search = runner.run(memory, problem, chosen, output)
     except DryRun as prompt:
         print_json({"prompt": str(prompt)}) if as_json else print(printable(str(prompt)), end="")
         return

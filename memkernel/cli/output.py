@@ -14,7 +14,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and 
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, default=lambda record: record.model_dump(mode="json")))
+    from pydantic_core import to_jsonable_python
+
+    print(json.dumps(document, indent=2, default=to_jsonable_python))
 
 
 def printable(text: str) -> str:

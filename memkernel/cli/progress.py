@@ -54,7 +54,7 @@ class Progress(Observer):
         line.rstrip()
         self.console.print(line, soft_wrap=True)
 
-    def resume(self, search: Search) -> None:
+    def began(self, search: Search) -> None:
         if search.attempts:
             self.console.print(f"Going on after {words.count(len(search.attempts), 'attempt')}.")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from memkernel.agent.budget import Cost
 from memkernel.cli import render, words
-from memkernel.cli.plan import Plan, summary
+from memkernel.cli.plan import Runner, summary
 from memkernel.errors import InputError
 from memkernel.files import read_text
 from memkernel.harness.sizes import size_names
@@ -19,10 +19,10 @@ _THRESHOLDS = (0, 1, 1.5, 2)
 
 
 def run(
-    plan: Plan, memory: MemoryLike, folder: Path, sizes: dict[str, Any], output: Path
+    runner: Runner, memory: MemoryLike, folder: Path, sizes: dict[str, Any], output: Path
 ) -> dict[str, Any]:
     """A problem that cannot be run counts as unsolved. A model that cannot be used ends all."""
-    if plan.start:
+    if runner.plan.start:
         raise InputError("--from goes with one problem, not a folder")
     paths = sorted((p for p in folder.glob("*.py") if p.name[0] not in "._"), key=_by_number)
     if not paths:
@@ -41,7 +41,7 @@ def run(
     for path in paths:
         own = {name: value for name, value in sizes.items() if name in known[path]}
         try:
-            search = plan.run(memory, path, own, output / path.name)
+            search = runner.run(memory, path, own, output / path.name)
         except ModelSetupError:
             raise
         except (InputError, ContextError) as error:

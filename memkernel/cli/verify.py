@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from memkernel.cli.connect import open_memory
 from memkernel.cli.options import (
     Dtype,
     Hardware,
@@ -20,7 +21,7 @@ from memkernel.cli.output import Json, print_json
 from memkernel.errors import InputError
 
 if TYPE_CHECKING:
-    from memkernel.memory import Memory
+    from memkernel.protocol import MemoryLike
     from memkernel.records import Kernel
 
 
@@ -60,10 +61,9 @@ def verify(
     from memkernel.cli import render
     from memkernel.harness.session import Harness
     from memkernel.harness.sizes import parse_shapes, parse_size, with_sizes
-    from memkernel.memory import Memory
 
     attempts = []
-    with Memory() as memory:
+    with open_memory() as memory:
         if kernel:
             code, setting = read_kernel_file(kernel), read_problem(problem)
         else:
@@ -92,7 +92,7 @@ def verify(
     raise typer.Exit(0 if all(attempt.verdict == "passed" for attempt in attempts) else 1)
 
 
-def _as_recorded(memory: "Memory", id: str) -> "tuple[Kernel, dict[str, Any]]":
+def _as_recorded(memory: "MemoryLike", id: str) -> "tuple[Kernel, dict[str, Any]]":
     from memkernel.agent.search import kernel_of
     from memkernel.harness.session import setting_of
 

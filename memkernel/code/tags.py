@@ -58,6 +58,10 @@ def kernel_tags(source: str, language: Language) -> frozenset[str]:
     return frozenset(tag for tag in _DETECTORS if sightings(tag, source, language))
 
 
+def techniques_in(source: str, language: Language) -> tuple[str, ...]:
+    return tuple(name for name in TECHNIQUES if f"uses:{name}" in kernel_tags(source, language))
+
+
 @lru_cache(maxsize=2048)
 def sightings(tag: str, source: str, language: Language) -> Sequence[int]:
     """The line, counted from 0, of each place where a tag or a sign is found."""

@@ -19,14 +19,14 @@ from memkernel.records import Example, Report
 _SAME_JOB = 0.65  # Numbered functions that share fewer arguments may be phases, not versions.
 
 
-def read(intake: Intake, origin: Origin, ladder: Ladder, timings: Timings) -> None:
+def read(intake: Intake, ladder: Ladder, timings: Timings) -> None:
     hardware = timings.hardware or intake.options.hardware or "unknown"
     found: list[Example] = []
     reports: dict[int, Report] = {}
     for parent, step in _rungs(ladder, timings):
         own, rival = (timings.speeds.get(each.number) if each else None for each in (step, parent))
         gain = own / rival if own and rival else None
-        examples = _examples(origin, parent, step, gain, timings) if parent else []
+        examples = _examples(intake.origin, parent, step, gain, timings) if parent else []
         found += examples
         if step.number in timings.speeds:
             report = Report.model_validate(
@@ -36,7 +36,7 @@ def read(intake: Intake, origin: Origin, ladder: Ladder, timings: Timings) -> No
                     "language": step.kernel.language,
                     "source": step.kernel.source,
                     "verdict": "passed",
-                    "reason": f"{origin.name}, {intake.tree.name(step.path)}: "
+                    "reason": f"{intake.origin.name}, {intake.tree.name(step.path)}: "
                     + timings.labels[step.number][:200],
                     "latency_ms": timings.latencies.get(step.number),
                     "speedup": {"parent": gain},

@@ -4,11 +4,11 @@ from collections.abc import Container
 from pathlib import Path
 
 from memkernel.code.functions import Function
+from memkernel.code.tags import techniques_in
 from memkernel.errors import InputError
 from memkernel.ingest import rewind
 from memkernel.ingest.intake import Intake
 from memkernel.ingest.measure import measured
-from memkernel.ingest.origin import Origin
 from memkernel.knowledge.tables import digest
 from memkernel.llm import ModelSetupError
 from memkernel.records import Example, FoundKernel
@@ -17,7 +17,6 @@ from memkernel.version import VERSION
 
 def read(
     intake: Intake,
-    origin: Origin,
     path: Path,
     text: str,
     kernels: list[Function],
@@ -36,22 +35,22 @@ def read(
             name=kernel.name[:256],
             language=kernel.language,
             source=kernel.source,
-            techniques=tuple(rewind.techniques_of(kernel.code.text, kernel.language)),
-            provenance=origin.of(path, text, origin="repository", lines=kernel.span),
+            techniques=techniques_in(kernel.code.text, kernel.language),
+            provenance=intake.origin.of(path, text, origin="repository", lines=kernel.span),
         )
         for kernel in kernels
     ]
-    examples = _measured(intake, origin, path, text) if options.run else None
+    examples = _measured(intake, path, text) if options.run else None
     done = examples is not None or not options.run  # Measuring may be possible another time.
     if examples is None:
         rest = (kernel for kernel in kernels if kernel not in rungs)
-        examples = [x for k in rest for x in rewind.unmeasured(intake, origin, path, text, k)]
+        examples = [x for k in rest for x in rewind.unmeasured(intake, path, text, k)]
     intake.add(part, cursor if done else None, kernels=found, examples=examples)
 
 
-def _measured(intake: Intake, origin: Origin, path: Path, text: str) -> list[Example] | None:
+def _measured(intake: Intake, path: Path, text: str) -> list[Example] | None:
     try:
-        return measured(intake, origin, path, text)
+        return measured(intake, path, text)
     except ModelSetupError:
         raise
     except InputError as error:

@@ -18,7 +18,7 @@ _SUCCESSOR = 0.55  # The least likeness at which a new kernel is a version of an
 _SAVE_EVERY = 50
 
 
-def read(intake: Intake, origin: Origin, repository: Repository) -> None:
+def read(intake: Intake, repository: Repository) -> None:
     only = intake.tree.path.name if intake.tree.single else None
     if (since := intake.cursors.get("history")) == repository.head:
         return
@@ -29,7 +29,7 @@ def read(intake: Intake, origin: Origin, repository: Repository) -> None:
         if claims.intent(commit.message) != "other" and len(commit.files) <= _MOST_FILES:
             for file in commit.files:
                 try:
-                    found += _examples(origin, repository, commit, file)
+                    found += _examples(intake.origin, repository, commit, file)
                 except InputError as error:
                     intake.skip(intake.tree.root / file.path, f"at {commit.id[:10]}: {error}")
         if found or number % _SAVE_EVERY == 0:

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from memkernel.ingest.adviser import Adviser
+from memkernel.ingest.git import is_url
+from memkernel.ingest.origin import Origin
 from memkernel.ingest.tree import Tree
-from memkernel.memory import Memory
+from memkernel.protocol import MemoryLike
 from memkernel.records import Added, Example, Extract, FoundKernel, Language, Report
 
 
@@ -24,8 +26,9 @@ class Options:
 
 
 class Intake:
-    def __init__(self, memory: Memory, tree: Tree, location: str, options: Options) -> None:
+    def __init__(self, memory: MemoryLike, tree: Tree, location: str, options: Options) -> None:
         self.memory, self.tree, self.location, self.options = memory, tree, location, options
+        self.origin = Origin(tree, location if is_url(location) else None)
         self.cursors = memory.cursors(location)
         self.counts: Counter[str] = Counter()
         self.skipped: list[dict[str, str]] = []

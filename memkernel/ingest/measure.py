@@ -13,12 +13,11 @@ from memkernel.harness.session import Harness
 from memkernel.harness.sizes import parse
 from memkernel.ingest import rewind
 from memkernel.ingest.intake import Intake
-from memkernel.ingest.origin import Origin
 from memkernel.ingest.tree import MAX_CODE
 from memkernel.records import Attempt, Example, Kernel, Report, Result
 
 
-def measured(intake: Intake, origin: Origin, path: Path, text: str) -> list[Example]:
+def measured(intake: Intake, path: Path, text: str) -> list[Example]:
     """The pairs that differ beyond noise. Raises InputError if the file cannot be timed."""
     if path.suffix != ".py" or "ModelNew" not in _defined(text):
         raise InputError("the harness runs only a Python file that defines ModelNew")
@@ -46,7 +45,7 @@ def measured(intake: Intake, origin: Origin, path: Path, text: str) -> list[Exam
             if after.outcome("parent") != "faster":
                 intake.skip(path, f"{name} was measured, and gains nothing here")
                 continue
-            where = origin.of(path, text, origin="rewind", attempt=attempt.id)
+            where = intake.origin.of(path, text, origin="rewind", attempt=attempt.id)
             lines = Statements(text, tuple(range(1, text.count("\n") + 2)))
             found += rewind.example(harness.task.name, plain.language, name, source, lines, where)
     return found

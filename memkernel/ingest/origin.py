@@ -10,8 +10,8 @@ from typing import Any
 
 from memkernel.errors import InputError
 from memkernel.files import read_text
-from memkernel.ingest.git import Repository
-from memkernel.ingest.tree import MAX_CODE, Tree
+from memkernel.ingest.git import GitError, Repository
+from memkernel.ingest.tree import MAX_CODE, Tree, storable
 from memkernel.records import Provenance
 
 NO_LICENCE = "none found"
@@ -32,8 +32,12 @@ _PHRASES = {
 
 
 class Origin:
-    def __init__(self, tree: Tree, repository: Repository | None, name: str) -> None:
-        self.tree, self.repository, self.name = tree, repository, name
+    def __init__(self, tree: Tree, url: str | None) -> None:
+        self.tree, self.repository = tree, None
+        with suppress(GitError):
+            self.repository = Repository(tree.root)
+        self.top = self.repository.top if self.repository else tree.root
+        self.name = url or (self.repository and self.repository.url) or storable(str(self.top))
         self._licence = cache(self._licence_in)
 
     def of(self, path: Path, text: str, commit: str | None = None, **more: Any) -> Provenance:
@@ -62,8 +66,7 @@ class Origin:
             files = sorted(f for f in files if _FILE.fullmatch(f.name) and f.is_file())
             if files := [file for file in files if Path(os.path.realpath(file)) == file]:
                 return " and ".join(dict.fromkeys(map(_name, files)))[:256]
-        top = self.repository.top if self.repository else self.tree.root
-        return self._licence(folder.parent) if top in folder.parents else NO_LICENCE
+        return self._licence(folder.parent) if self.top in folder.parents else NO_LICENCE
 
 
 def _name(file: Path) -> str:

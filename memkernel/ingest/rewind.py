@@ -7,21 +7,16 @@ from memkernel.code import rewrite
 from memkernel.code.changes import applied
 from memkernel.code.functions import Function
 from memkernel.code.statements import Statements
-from memkernel.code.tags import kernel_tags, sightings
+from memkernel.code.tags import sightings, techniques_in
 from memkernel.code.techniques import TECHNIQUES
 from memkernel.ingest import pairs
 from memkernel.ingest.intake import Intake
-from memkernel.ingest.origin import Origin
 from memkernel.records import Example, Kernel, Language, Provenance
-
-
-def techniques_of(source: str, language: Language) -> list[str]:
-    return [name for name in TECHNIQUES if f"uses:{name}" in kernel_tags(source, language)]
 
 
 def plainer(intake: Intake, kernel: Kernel) -> Iterator[tuple[str, str]]:
     """Each technique that can be taken out, with the source that is left without it."""
-    for name in techniques_of(kernel.source, kernel.language):
+    for name in techniques_in(kernel.source, kernel.language):
         steps = TECHNIQUES[name].undo.get("triton" if kernel.language == "triton" else "c", ())
         undone = rewrite.apply(steps, kernel)
         source = undone.source if undone else None
@@ -31,10 +26,8 @@ def plainer(intake: Intake, kernel: Kernel) -> Iterator[tuple[str, str]]:
             yield name, source
 
 
-def unmeasured(
-    intake: Intake, origin: Origin, path: Path, text: str, kernel: Function
-) -> list[Example]:
-    provenance = origin.of(path, text, origin="rewind", lines=kernel.span)
+def unmeasured(intake: Intake, path: Path, text: str, kernel: Function) -> list[Example]:
+    provenance = intake.origin.of(path, text, origin="rewind", lines=kernel.span)
     finished = Kernel(source=kernel.code.text, language=kernel.language)
     return [
         found

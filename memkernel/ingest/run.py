@@ -9,16 +9,15 @@ from memkernel.errors import InputError
 from memkernel.ingest import climb, finished, formats, git, history, timings
 from memkernel.ingest.intake import Intake, Options
 from memkernel.ingest.ladders import find_ladders
-from memkernel.ingest.origin import Origin
 from memkernel.ingest.tree import Tree, storable
 from memkernel.knowledge.tables import digest
-from memkernel.memory import Memory
+from memkernel.protocol import MemoryLike
 from memkernel.settings import Settings
 
 _WORDED = "worded"
 
 
-def ingest(memory: Memory, source: str, options: Options) -> dict[str, Any]:
+def ingest(memory: MemoryLike, source: str, options: Options) -> dict[str, Any]:
     """Each part is stored as it is read, so a second run goes on where the first was stopped."""
     url = git.public(source) if git.is_url(source) else None
     path = Settings().home / "clones" / digest(url) if url else Path(source)
@@ -27,9 +26,6 @@ def ingest(memory: Memory, source: str, options: Options) -> dict[str, Any]:
         git.mirror(source, path)
     tree = Tree(path)
     intake = Intake(memory, tree, url or storable(str(tree.path)), options)
-    repository = _repository(intake)
-    top = repository.top if repository else tree.root
-    origin = Origin(tree, repository, url or (repository and repository.url) or storable(str(top)))
     files = {}
     for file in tree.files(intake.skip):
         options.progress(f"reading {tree.name(file)}")
@@ -43,27 +39,19 @@ def ingest(memory: Memory, source: str, options: Options) -> dict[str, Any]:
     ladders = list(find_ladders(files))
     for ladder in ladders:
         options.progress(f"comparing the steps from {ladder.steps[0].name}")
-        climb.read(intake, origin, ladder, timings.published(tree, ladder, ladders))
-    if repository and (files or not tree.single):
-        try:
-            history.read(intake, origin, repository)
-        except git.GitError as error:
+        climb.read(intake, ladder, timings.published(tree, ladder, ladders))
+    try:
+        if files or not tree.single:
+            history.read(intake, intake.origin.repository or git.Repository(tree.root))
+    except git.GitError as error:
+        if intake.origin.repository or (tree.root / ".git").exists():
             intake.skip(tree.root, f"its history cannot be read: {error}")
     # Last, so that a change that was really made is not first stored as a rewound one.
     rungs = {step.kernel for ladder in ladders for step in ladder.steps}
     for file, (text, kernels) in files.items():
         options.progress(f"tagging {tree.name(file)}")
-        finished.read(intake, origin, file, text, kernels, rungs)
-    return intake.summary() | _reword(intake, origin)
-
-
-def _repository(intake: Intake) -> git.Repository | None:
-    try:
-        return git.Repository(intake.tree.root)
-    except git.GitError as error:
-        if (intake.tree.root / ".git").exists() and not intake.tree.single:
-            intake.skip(intake.tree.root, f"its history cannot be read: {error}")
-        return None
+        finished.read(intake, file, text, kernels, rungs)
+    return intake.summary() | _reword(intake)
 
 
 def _take(intake: Intake, path: Path) -> tuple[str, list[Function]] | None:
@@ -78,14 +66,14 @@ def _take(intake: Intake, path: Path) -> tuple[str, list[Function]] | None:
     return (text, kernels) if (kernels := find_kernels(text, path.suffix)) else None
 
 
-def _reword(intake: Intake, origin: Origin) -> dict[str, Any]:
+def _reword(intake: Intake) -> dict[str, Any]:
     if not (adviser := intake.options.adviser):
         return {}
     revised = []
     for motif in intake.memory.motifs(limit=100_000):
         ours = motif.provenance.origin in ("history", "ladder", "rewind")
         examples = intake.memory.examples(motif.id, limit=1000) if ours else []
-        here = any(example.provenance.repository == origin.name for example in examples)
+        here = any(example.provenance.repository == intake.origin.name for example in examples)
         if here and f"{_WORDED} {motif.id}" not in intake.cursors and not adviser.spent:
             intake.options.progress(f"wording {motif.id}")
             if wording := adviser.wording(motif, examples):

@@ -24,6 +24,8 @@ from memkernel.records import BLAMELESS, Attempt, Outcome, Result, Task
 
 # A bare speedup comes with no interval, so this much of it is taken to be noise.
 BARE_NOISE = math.log(1.05)
+# The kinds of fact that hold a second result, and how far each is trusted.
+CONFIRMATIONS = {"confirm": "verified", "report": "reported", "claim": "claimed"}
 
 
 def task_id(task: Task) -> str:
@@ -60,7 +62,8 @@ def store_task(session: Session, task: Task) -> tuple[str, bool]:
 
 
 def add_fact(session: Session, subject: str, kind: str, body: Json) -> None:
-    session.add(FactRow(seq=tick(session), subject=subject, kind=kind, body=body))
+    who = session.info["reporter"]
+    session.add(FactRow(seq=tick(session), reporter=who, subject=subject, kind=kind, body=body))
 
 
 def view(session: Session, row: AttemptRow) -> Attempt:
@@ -86,7 +89,7 @@ def restate(session: Session, row: AttemptRow, parent: Attempt | None) -> Attemp
             standing["retracted"] = True
         else:
             standing |= _confirmed(attempt, Result(**fact.body), attempt.speedup.parent)
-            standing |= {"trust": "claimed"} if fact.kind == "claim" else {}
+            standing |= {"trust": CONFIRMATIONS[fact.kind]}
     row.standing = standing
     attempt = view(session, row)
     row.sqlmodel_update(derived_columns(attempt))
@@ -148,7 +151,7 @@ def _confirmed(attempt: Attempt, result: Result, gain: float | None) -> Json:
                 against[rival] = earlier[rival].model_dump()
     for kept in ("profile", "toolchain"):
         fields[kept] = fields[kept] or attempt.model_dump(mode="json", include={kept})[kept]
-    return fields | {"trust": "verified" if result.measurement else "reported"}
+    return fields
 
 
 def outcome(attempt: Attempt) -> Outcome | None:
@@ -165,15 +168,25 @@ def children(session: Session, id: str) -> Sequence[AttemptRow]:
 
 
 def listing(
-    session: Session, task: str | None, motif: str | None, limit: int, offset: int, **equal: Any
+    session: Session,
+    text: str | None,
+    task: str | None,
+    motif: str | None,
+    limit: int,
+    offset: int,
+    **equal: Any,
 ) -> list[Attempt]:
     given = {column: value for column, value in equal.items() if value is not None}
     query = select(AttemptRow).filter_by(retracted=False, **given)
     if task is not None:
         query = query.where(col(AttemptRow.task).in_(select(TaskRow.id).filter_by(name=task)))
+    if text:
+        named = select(TaskRow.id).where(col(TaskRow.name).icontains(text, autoescape=True))
+        query = query.where(col(AttemptRow.task).in_(named))
     if motif is not None:
         credited = select(CreditRow.attempt).where(
-            CreditRow.motif == find(session, MotifRow, motif).id, CreditRow.finding != "ignored"
+            CreditRow.motif == find(session, MotifRow, motif, "motif").id,
+            CreditRow.finding != "ignored",
         )
         query = query.where(col(AttemptRow.id).in_(credited))
     page = query.order_by(col(AttemptRow.seq).desc()).limit(limit).offset(offset)

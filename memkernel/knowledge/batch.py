@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy.orm import class_mapper
 from sqlmodel import Session
 
-from memkernel.errors import InputError, NotFoundError
+from memkernel.errors import ConflictError, NotFoundError
 from memkernel.knowledge import attempts
 from memkernel.knowledge.database import among, find, insert_all, tick
 from memkernel.knowledge.hardware import read_hardware
@@ -96,9 +96,10 @@ class Batch:
         if arrival.trust != "claimed":
             columns = self._content(self._with_full_ids(arrival))
             if any(old[name] != value for name, value in columns.items()):
-                raise InputError(
+                raise ConflictError(
                     f"The key {arrival.report.key!r} already names another attempt, {old['id']}. "
-                    "Give each attempt its own key, and change nothing in a retry."
+                    "Give each attempt its own key, and change nothing in a retry.",
+                    "key",
                 )
         return str(old["id"])
 
@@ -146,16 +147,18 @@ class Batch:
         report, parent = arrival.report, arrival.report.parent
         if report.parent_key and not parent:
             if not (keyed := self._keyed.get((arrival.reporter, report.parent_key))):
-                raise NotFoundError(f"parent_key: no attempt has the key {report.parent_key!r}.")
+                raise NotFoundError(f"No attempt has the key {report.parent_key!r}.", "parent_key")
             parent = keyed["id"]
         if not (parent or report.suggestion or report.applied):
             return report
-        applied = (find(self._session, MotifRow, id).id for id in report.applied)
-        suggestion = report.suggestion and find(self._session, SuggestionRow, report.suggestion).id
+        session, shown = self._session, report.suggestion
+        if parent and parent not in self._views:
+            parent = find(session, AttemptRow, parent, "parent").id
+        applied = (find(session, MotifRow, id, "applied").id for id in report.applied)
         return report.model_copy(
             update={
-                "parent": parent and self.view(parent).id,
-                "suggestion": suggestion,
+                "parent": parent,
+                "suggestion": shown and find(session, SuggestionRow, shown, "suggestion").id,
                 "applied": tuple(dict.fromkeys(applied)),
             }
         )

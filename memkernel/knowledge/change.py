@@ -17,7 +17,7 @@ from memkernel.knowledge import motifs
 from memkernel.knowledge.signatures import signature
 from memkernel.knowledge.tables import MotifRow, digest
 from memkernel.knowledge.tags import Situation
-from memkernel.records import Attempt, Kernel, Lesson, Provenance
+from memkernel.records import Attempt, Kernel, Language, Lesson, Provenance
 
 _MOST_PARAMS = 3  # A change of more params than this is a search, not a lesson.
 
@@ -95,7 +95,7 @@ def _explain(
         words |= wording_of(steps) if steps else {"title": _edit_title(old, new)}
     words["requires"] = tuple(sorted(tag for tag in before - after if tag.startswith("has:")))
     lesson = _lesson(child, **words, before=old, after=new, rewrite=steps)
-    return credited, {_learned_id(child, novel or steps or _essence(old, new)): lesson}
+    return credited, {learned_id(child.language, novel or steps or _essence(old, new)): lesson}
 
 
 def _only_motif(
@@ -131,7 +131,7 @@ def _tuning(parent: Attempt, child: Attempt, tuned: list[str]) -> dict[str, Less
         before=before,
         after=after,
     )
-    return {_learned_id(child, moves): lesson}
+    return {learned_id(child.language, moves): lesson}
 
 
 def _repair(parent: Attempt, child: Attempt) -> dict[str, Lesson]:
@@ -149,7 +149,7 @@ def _repair(parent: Attempt, child: Attempt) -> dict[str, Lesson]:
         before=before,
         after=after,
     )
-    return {_learned_id(child, error): lesson} if before or after else {}
+    return {learned_id(child.language, error): lesson} if before or after else {}
 
 
 def _lesson(child: Attempt, title: str, symptom: str, **fields: Any) -> Lesson:
@@ -193,9 +193,9 @@ def _edit_title(old: str, new: str) -> str:
     return "Reorder the statements"
 
 
-def _learned_id(child: Attempt, essence: object) -> str:
+def learned_id(language: Language, essence: object) -> str:
     # From content, so that losses before a lesson's first win count too, whatever their order.
-    return f"m-{digest(child.language, essence)[:12]}"
+    return f"m-{digest(language, essence)[:12]}"
 
 
 def _provenance(child: Attempt) -> Provenance:

@@ -94,9 +94,10 @@ class Database:
             yield session
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
+    def write(self, reporter: str = "local") -> Iterator[Session]:
         """All or nothing, one writer at a time. Keep slow work, such as embedding, outside."""
         with self._writer, self._transaction("BEGIN IMMEDIATE") as session:
+            session.info["reporter"] = reporter
             yield session
             if seq := session.info.get("seq"):
                 session.connection().execute(_SET_CLOCK, {"seq": seq})
@@ -189,10 +190,12 @@ def setting(session: Session, name: str) -> str | None:
     return row.value if row else None
 
 
-def find(session: Session, table: type[Named], id: str) -> Named:
+def find(session: Session, table: type[Named], id: str, field: str | None = None) -> Named:
     """The row with this id, or the only one whose id starts with it."""
     rows = matches(session, table, id)
-    return only(rows, table.__name__.removesuffix("Row").lower().replace("found", "kernel"), id)
+    return only(
+        rows, table.__name__.removesuffix("Row").lower().replace("found", "kernel"), id, field
+    )
 
 
 def matches(session: Session, table: type[Named], prefix: str) -> list[Named]:
@@ -207,10 +210,12 @@ def matches(session: Session, table: type[Named], prefix: str) -> list[Named]:
 Found = TypeVar("Found", bound=AttemptRow | FoundRow | MotifRow | SuggestionRow)
 
 
-def only(rows: list[Found], noun: str, id: str) -> Found:
+def only(rows: list[Found], noun: str, id: str, field: str | None = None) -> Found:
     if not rows:
-        raise NotFoundError(f"No {noun} has the id {id!r}. Check the id and the data folder.")
+        raise NotFoundError(f"No {noun} has the id {id!r}. Check the id and the memory.", field)
     if len(rows) > 1:
         examples = ", ".join(row.id for row in rows[:3])
-        raise InputError(f"Several ids start with {id!r}, such as {examples}. Give more of it.")
+        raise InputError(
+            f"Several ids start with {id!r}, such as {examples}. Give more of it.", field
+        )
     return rows[0]

@@ -102,7 +102,7 @@ class FactEntry(Record):
     subject: Name
     created: AwareDatetime
     reporter: Name
-    kind: Literal["confirm", "claim", "retract"]
+    kind: Literal["confirm", "report", "claim", "retract"]
     body: Object
 
     @model_validator(mode="after")

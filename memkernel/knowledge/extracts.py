@@ -53,11 +53,15 @@ def add_example(session: Session, example: Example) -> list[str]:
         code = {name: getattr(example, name) for name in ("before", "after", "provenance")}
         code["rewrite"] = example.rewrite or shown.rewrite
         motifs.save(session, id, shown.model_copy(update=code))
-    motif.sightings += 1
-    motif.seen_with = dict(Counter(motif.seen_with) + Counter(example.tags))
+    count_sighting(motif, example)
     body = example.model_dump(mode="json", exclude_defaults=True)
     session.add(ExampleRow(id=key, seq=tick(session), motif=id, attempt=None, body=body))
     return ["examples"] if known else ["examples", "motifs"]
+
+
+def count_sighting(motif: MotifRow, example: Example) -> None:
+    motif.sightings += 1
+    motif.seen_with = dict(Counter(motif.seen_with) + Counter(example.tags))
 
 
 def _clarity(lesson: Lesson) -> tuple[bool, bool, int]:

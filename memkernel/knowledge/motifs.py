@@ -9,7 +9,15 @@ from sqlmodel.sql.expression import SelectOfScalar
 from memkernel.errors import MemkernelError
 from memkernel.knowledge.database import Database, setting, tick
 from memkernel.knowledge.descriptions import store_description
-from memkernel.knowledge.tables import ExampleRow, Json, MotifRow, SettingRow, VersionRow, digest
+from memkernel.knowledge.tables import (
+    DescriptionRow,
+    ExampleRow,
+    Json,
+    MotifRow,
+    SettingRow,
+    VersionRow,
+    digest,
+)
 from memkernel.records import Lesson, Motif, Provenance
 
 
@@ -24,9 +32,17 @@ def standing(**equal: object) -> SelectOfScalar[MotifRow]:
 
 
 def listing(
-    session: Session, language: str | None, attempt: str | None, limit: int, offset: int
+    session: Session,
+    text: str | None,
+    attempt: str | None,
+    limit: int,
+    offset: int,
+    **equal: object,
 ) -> list[Motif]:
-    query = standing(language=language) if language else standing()
+    query = standing(**{column: value for column, value in equal.items() if value})
+    for word in (text or "").split():
+        has = col(DescriptionRow.text).icontains(word, autoescape=True)
+        query = query.where(col(MotifRow.description).in_(select(DescriptionRow.seq).where(has)))
     if attempt:
         shown = select(ExampleRow.motif).filter_by(attempt=attempt)
         query = query.where(col(MotifRow.id).in_(shown))
@@ -54,7 +70,8 @@ def save(session: Session, id: str, lesson: Lesson) -> MotifRow:
     row = row.sqlmodel_update(fields) if row else MotifRow(id=id, seq=tick(session), **fields)
     session.add(row)
     session.flush()
-    session.add(VersionRow(motif=id, version=row.version, body=row.body))
+    who = session.info["reporter"]
+    session.add(VersionRow(motif=id, version=row.version, reporter=who, body=row.body))
     return row
 
 
@@ -62,7 +79,8 @@ def add(session: Session, lesson: Lesson) -> MotifRow:
     if lesson.provenance.origin in ("starter", "attempt"):
         # An edited copy, which must outlive the file or the attempt behind its original.
         lesson = lesson.model_copy(update={"provenance": Provenance(origin="written")})
-    return save(session, f"m-{digest(body(lesson))[:12]}", lesson)
+    id = f"m-{digest(body(lesson))[:12]}"
+    return session.get(MotifRow, id) or save(session, id, lesson)
 
 
 def _describe(lesson: Lesson) -> str:

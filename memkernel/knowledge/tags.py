@@ -24,6 +24,12 @@ _DTYPES = {
 }
 # Elements in the largest input: roughly what fits a first-level cache, a second, a last, and none.
 _SIZES = {"tiny": 2**13, "small": 2**19, "medium": 2**24, "large": math.inf}
+_ELEMENTWISE = {"pointwise", "activation", "layout"}
+_NEEDED_BY = {
+    "has:transcendental": ("attention", "loss", "softmax", "activation"),
+    "has:inner-product": ("attention", "convolution", "matmul"),
+    "has:atomic": ("indexing", "reduction", "loss"),
+}
 
 
 def task_ops(task: Task) -> list[str]:
@@ -100,9 +106,7 @@ class Situation:
         self.tags = frozenset(tags)
         self.known = known | set(map(kind, tags))
         self._source = source or ""
-        # Before there is a kernel, the ops may already say that it will take no exp or log.
-        plain = task and task.ops and not source and all(map(_is_algebraic, task_ops(task)))
-        self._lacks = {"has:transcendental"} if plain else set()
+        self._lacks = _lacking(task) if task and task.ops and not source else set()
 
     def of_kind(self, *kinds: str) -> list[str]:
         return sorted(tag for tag in self.tags if kind(tag) in kinds)
@@ -119,9 +123,13 @@ class Situation:
         return tag in self.tags or (name != tag and name in re.findall(r"\w+", self._source))
 
 
-def _is_algebraic(op: str) -> bool:
-    costly = (None, "attention", "loss", "softmax", "activation")
-    return op == "relu" or (_family(op) not in costly and "exp" not in op and op != "rope")
+def _lacking(task: Task) -> set[str]:
+    """What the ops already say that no kernel for them will have."""
+    ops = task_ops(task)
+    families = {"pointwise" if op == "relu" else _family(op) for op in ops}
+    families |= {"activation" for op in ops if "exp" in op or op == "rope"}
+    needs = {tag for tag, where in _NEEDED_BY.items() if not families & {None, *where}}
+    return needs | ({"has:reduction", "has:several-passes"} if families <= _ELEMENTWISE else set())
 
 
 def kind(tag: str) -> str:

@@ -19,7 +19,7 @@ Credited = Mapping[str, Sequence[str]]
 def record_all(session: Session, reports: Sequence[Report], reporter: str, most: Trust) -> Batch:
     """Leaves what recording them one by one would. None is trusted more than `most`."""
     bare: Trust = "reported" if most == "verified" else most
-    return admit(session, [Arrival(r, reporter, most if r.measurement else bare) for r in reports])
+    return admit(session, [Arrival(r, reporter, most if r.is_full else bare) for r in reports])
 
 
 def admit(session: Session, arrivals: Sequence[Arrival], credited: Credited | None = None) -> Batch:

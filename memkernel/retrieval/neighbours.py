@@ -1,5 +1,6 @@
 """The best kernels known for a task or its nearest, and the pitfalls met there."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -103,9 +104,9 @@ def _leader_first(rows: Sequence[AttemptRow]) -> list[AttemptRow]:
     beaten = {row.parent for row in peers if row.outcome == "faster"}
     leaders = (r for r in peers if r.id not in beaten and r.outcome in ("faster", None))
     leader = next(leaders, rows[0])
-    if (leader.latency_ms or float("inf")) > _LUCK * (rows[0].latency_ms or 0):
+    if (leader.latency_ms or math.inf) > _LUCK * (rows[0].latency_ms or math.inf):
         leader = rows[0]
-    return [leader, *(row for row in rows if row is not leader)]
+    return [leader, *(row for row in rows if row is not leader and not row.setback)]
 
 
 def _kinship(row: AttemptRow, reading: Reading) -> int:

@@ -8,6 +8,7 @@ from memkernel.code.functions import find_kernels
 from memkernel.code.source import detect_language, is_python
 from memkernel.errors import InputError
 from memkernel.knowledge.attempts import failed
+from memkernel.knowledge.change import learned_id
 from memkernel.knowledge.hardware import read_hardware
 from memkernel.knowledge.signatures import signature
 from memkernel.knowledge.tags import Situation, describe_task, task_of
@@ -51,6 +52,7 @@ class Reading:
     languages: tuple[Language, ...]
     stages: tuple[Stage, ...]
     description: str  # What to embed.
+    repair: str | None  # The id that a fix for this error has, if one has been learned.
     worded: bool  # Whether the asker described the problem, so that relevance comes first.
 
 
@@ -82,6 +84,7 @@ def read_question(question: Question, parent: Attempt | None) -> Reading:
     stages = _stages(question, parent)
     if parent and stages == ("repair",) and not question.error:
         words = f"{words} {signature(parent.reason or '')}".strip()
+    error = question.error or (parent.reason if parent and stages == ("repair",) else None)
     description = words or _describe(question, situation) or source or ""
     return Reading(
         situation=situation,
@@ -91,6 +94,7 @@ def read_question(question: Question, parent: Attempt | None) -> Reading:
         languages=(language,) if language else _LANGUAGES.get(kind, get_args(Language)),
         stages=stages,
         description=description[:_MOST_EMBEDDED],
+        repair=learned_id(language, signature(error)) if error and language else None,
         worded=bool(words),
     )
 

@@ -24,10 +24,11 @@ _WORDS = 0.4  # Similarity is the cosine, plus this much if a motif has all the 
 # Scores are in log expected improvement. These say what a unit of similarity is worth.
 # Given a kernel, its tags say far more than the likeness of any words does.
 _RELEVANCE, _WORDED_RELEVANCE, _KERNEL_RELEVANCE = 1.0, 25.0, 0.05
-_MATCH = 0.1  # For each precondition that is known to hold.
+_MATCH = 0.1  # For each precondition that is known to hold, less each step that must come first.
 _COMMON = {"has:loop"}  # These say nothing of what to do.
 _PRECEDENT = 0.15  # For each e-fold more examples whose kernel was like this one.
 _PRIORITY = 0.15  # For each step of a technique's priority. It fades as the motif is tried.
+_SAME_ERROR = 10.0  # For the fix that was learned from this very error.
 _REPLAYS = 0.5  # For a learned pattern that is found in the kernel.
 _REPEAT = 0.15  # For each motif of the same technique that is already shown.
 _TWIN = 3.0  # Instead, for one that adds only another example of it.
@@ -83,6 +84,7 @@ def _gather(
         standing.where(col(MotifRow.description).in_(nearest)),
         standing.where(wins > 0).order_by(wins.desc()).limit(_PROVEN),
         standing.where(seen > 0).order_by(seen.desc()).limit(_SEEN),
+        standing.where(MotifRow.id == reading.repair),
         standing.where(MotifRow.origin == "starter"),
     )
     rows = [row for query in queries for row in session.exec(query)]
@@ -112,8 +114,11 @@ def _score(
         math.log(max(q.expected_improvement(), 1e-3))
         + similarity * (_WORDED_RELEVANCE if reading.worded else relevance)
         + _MATCH * len(reading.situation.tags.intersection(motif.requires) - _COMMON)
+        - _MATCH
+        * sum(tag.startswith("uses:") for tag in {*motif.requires} - reading.situation.tags)
         + _PRECEDENT * math.log1p(_precedents(reading, row))
         + _PRIORITY * (technique.priority if technique else 0) / (1 + used)
+        + _SAME_ERROR * (row.id == reading.repair)
         + _REPLAYS * bool(_replays(reading, motif))
         - _MOST_NEGLECT * ignored / (ignored + _PATIENCE * (1 + used))
     )
@@ -151,9 +156,9 @@ def _why(candidate: Candidate, reading: Reading) -> str:
     if flat := tally.findings["inconclusive"]:
         clauses.append(f"no clear effect in {_count(flat, 'attempt')}")
     if not clauses:
-        clauses.append("not timed yet" if tally.findings["unmeasured"] else "untried")
+        clauses.append("not timed yet" if tally.findings["unmeasured"] else "untried here")
         held = sorted(reading.situation.tags.intersection(candidate.motif.requires))
-        clauses.append(f"fits {', '.join(held)}" if held else "ranked by likeness to the question")
+        clauses += [f"fits {', '.join(held)}"] if held else []
     elif reading.hardware and read_hardware(reading.hardware).device not in tally.devices:
         others = ", ".join(sorted(tally.devices)[:3])
         clauses.append(f"none yet on {reading.hardware}, so inferred from {others}")

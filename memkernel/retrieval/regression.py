@@ -24,13 +24,8 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 
-def add(statistics: bytes, features: Features, *terms: tuple[int, int]) -> bytes:
-    """Adds a (weight, target) for each term. A negative weight takes an observation out."""
-    return add_all(statistics, [(features, *term) for term in terms])
-
-
 def add_all(statistics: bytes, observations: Sequence[tuple[Features, int, int]]) -> bytes:
-    """Each observation is its features, its weight and its target."""
+    """Each observation is its features, its weight and its target. A negative weight undoes one."""
     for start in range(0, len(observations), _EXACT):
         statistics = _merge(statistics, *_sums(observations[start : start + _EXACT]))
     return statistics

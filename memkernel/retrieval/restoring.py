@@ -99,8 +99,7 @@ def _example(session: Session, entry: ExampleEntry) -> bool:
     if attempt and (attempt.retracted or attempt.setback):  # More is known of it here.
         return False
     if not attempt:
-        motif.sightings += 1
-        motif.seen_with = dict(Counter(motif.seen_with) + Counter(entry.example.tags))
+        extracts.count_sighting(motif, entry.example)
     body = entry.example.model_dump(mode="json", exclude_defaults=True)
     winner = attempt.id if attempt else None
     session.add(
@@ -119,7 +118,7 @@ def _fact(session: Session, entry: FactEntry, keep_trust: bool) -> None:
     motif = session.get(MotifRow, entry.subject) if entry.kind == "retract" else None
     if not (row or motif):
         raise NotFoundError(f"No attempt or motif has the id {entry.subject!r}.")
-    kind = "claim" if entry.kind == "confirm" and not keep_trust else entry.kind
+    kind = "claim" if entry.kind != "retract" and not keep_trust else entry.kind
     if kind == "claim" and row and row.trust != "claimed":
         return  # A file's word does not replace a result that is trusted more.
     fields = entry.model_dump(exclude={"type", "kind"})

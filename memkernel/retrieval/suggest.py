@@ -13,11 +13,13 @@ from memkernel.retrieval.values import Values
 _RUNNERS_UP = 30  # How many of the motifs that were not shown are logged.
 
 
-def suggest(database: Database, search: Search, values: Values, question: Question) -> Suggestion:
+def suggest(
+    database: Database, search: Search, values: Values, question: Question, reporter: str
+) -> Suggestion:
     parent = None
     if question.parent:
         with database.read() as session:
-            parent = attempts.view(session, find(session, AttemptRow, question.parent))
+            parent = attempts.view(session, find(session, AttemptRow, question.parent, "parent"))
     reading = read_question(question, parent)
     for_tasks = describe_task(reading.task) if reading.task else reading.description
     motif_vector, task_vector = search.prepare(reading.description, for_tasks)
@@ -27,6 +29,7 @@ def suggest(database: Database, search: Search, values: Values, question: Questi
     shown, rest = ranking.choose(found, question.k)
     row = SuggestionRow(
         id=new_id("s"),
+        reporter=reporter,
         question=_asked(question, reading),
         # The policy is deterministic, so these are the only probabilities.
         shown=[_logged(candidate, probability=1) for candidate in shown],

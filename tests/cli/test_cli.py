@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -58,7 +59,8 @@ def test_optimize_from_a_wrong_kernel_says_so_and_writes_nothing():
 
 def test_ctrl_c_keeps_what_was_recorded():
     command = [sys.executable, "-u", "-m", "memkernel", "optimize", "relu.py", "--budget", "1"]
-    with subprocess.Popen(command, stdout=-1, stderr=-1, text=True) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
+    with subprocess.Popen(command, stdout=-1, stderr=-1, text=True, preexec_fn=heed) as process:
         assert any("draft" in line and "passed" in line for line in process.stdout)
         process.send_signal(signal.SIGINT)
         errors = process.communicate()[1]

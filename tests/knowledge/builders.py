@@ -62,7 +62,8 @@ def measurement(gain=None, noise=1.02):
         against["parent"] = Comparison(
             speedup=gain, low=low, high=high, outcome=outcome, baseline_ms=10
         )
-    return Measurement(host="test", version="0", threads=2, against=against)
+    found = {"checks": ["values"], "samples_ms": [10], "against": against}
+    return Measurement(host="test", version="0", threads=2, **found)
 
 
 def bare(**fields):

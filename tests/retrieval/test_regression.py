@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memkernel.retrieval.regression import FEATURE_UNIT, SLOTS, UNIT, Posterior, add
+from memkernel.retrieval.regression import FEATURE_UNIT, SLOTS, UNIT, Posterior, add_all
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=30)
 SOME = [0, 1, 2, 500, SLOTS - 1]
@@ -15,7 +15,7 @@ observations = st.lists(
 
 def total(observed, start=b"", sign=1):
     for x, weight, target in observed:
-        start = add(start, x, (sign * weight, target))
+        start = add_all(start, [(x, sign * weight, target)])
     return start
 
 

@@ -82,7 +82,7 @@ def test_a_twin_finds_the_best_kernel_and_the_pitfalls(memory):
     by_ops, by_name = Task(name="mine", ops=["softmax"]), Task(name="fast_softmax_v2")
     for task in (SOFTMAX, TWIN, by_ops, by_name, Task(name="x", ops=["log_softmax"])):
         found = memory.suggest(task=task, hardware=CPU, language="c")
-        assert found.kernels == (best, slower, root)
+        assert found.kernels == (best, root)
         assert found.pitfalls == (wrong, slower)
     assert memory.suggest("a faster softmax", language="c").kernels[0] == best
     assert memory.suggest(task=Task(name="conv", ops=["convolution"])).kernels == ()

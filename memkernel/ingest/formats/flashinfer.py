@@ -10,12 +10,11 @@ from typing import Any, TypeVar
 from pydantic import AliasChoices, BaseModel, Field, NonNegativeFloat, ValidationError
 
 from memkernel.code.source import detect_language
-from memkernel.code.tags import kernel_tags
+from memkernel.code.tags import techniques_in
 from memkernel.errors import InputError
 from memkernel.ingest.formats.reading import has_keys, head, json_lines, whole
 from memkernel.ingest.formats.rows import ASK_HARDWARE, MAX_REASON, explain, import_rows, row_key
 from memkernel.ingest.intake import Intake
-from memkernel.ingest.origin import Origin
 from memkernel.ingest.tree import Tree
 from memkernel.records import FoundKernel, Language, Report, Speedup, Task, Verdict
 
@@ -147,14 +146,13 @@ def _load(kind: type[Part], path: Path) -> Part:
 def _keep_solution(intake: Intake, path: Path) -> None:
     solution, name = _load(_Solution, path), intake.tree.name(path)
     source, language = solution.kernel()
-    tags, origin = sorted(kernel_tags(source, language)), Origin(intake.tree, None, intake.location)
     try:
         kernel = FoundKernel(
             name=solution.name,
             language=language,
             source=source,
-            techniques=tuple(tag.removeprefix("uses:") for tag in tags if tag.startswith("uses:")),
-            provenance=origin.of(path, source, origin="written"),
+            techniques=techniques_in(source, language),
+            provenance=intake.origin.of(path, source, origin="repository"),
         )
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error)}") from None

@@ -1,0 +1,302 @@
+"""`Client`: a memory's operations, over HTTP. It imports neither torch nor the database."""
+
+import secrets
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from memkernel.errors import (
+    ConflictError,
+    ForbiddenError,
+    InputError,
+    MemkernelError,
+    NotFoundError,
+)
+from memkernel.messages import MAX_PAGE, Issued, Job, Page, Problem, Role, Work
+from memkernel.records import (
+    Added,
+    Attempt,
+    Evidence,
+    Example,
+    Extract,
+    FoundKernel,
+    Language,
+    Lesson,
+    Motif,
+    Params,
+    Profile,
+    Ranked,
+    Report,
+    Result,
+    Retracted,
+    Statistics,
+    Suggestion,
+    Task,
+    Verdict,
+    Wording,
+)
+from memkernel.settings import Settings
+
+if TYPE_CHECKING:
+    from memkernel.knowledge.entries import Entry
+
+T = TypeVar("T")
+_PASSING = (429, 502, 503, 504)
+_ERRORS: dict[str, type[InputError]] = {"not_found": NotFoundError, "conflict": ConflictError}
+_ERRORS |= {"unauthorised": ForbiddenError, "forbidden": ForbiddenError}
+_adapter: Any = cache(TypeAdapter)
+
+
+class Client:
+    """A team's service, at `url` or MEMKERNEL_URL, with `token` or MEMKERNEL_TOKEN.
+
+    While the service is unreachable or busy, a call is retried for up to `patience` seconds.
+    That is safe: a report or a job with no key is given one first.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        timeout: float = 60,
+        patience: float = 15,
+    ) -> None:
+        settings = Settings()
+        self.url, self.patience = (url or settings.url or "").strip().rstrip("/"), patience
+        token = (token or settings.token or "").strip()
+        if not self.url.startswith(("http://", "https://")):
+            raise InputError("set MEMKERNEL_URL to the service, such as http://localhost:8700")
+        if not (token and token.isascii() and token.isprintable()):
+            raise ForbiddenError("set MEMKERNEL_TOKEN; an admin makes one with `token create`")
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        try:
+            self._http = httpx.Client(base_url=f"{self.url}/v1", headers=headers, timeout=timeout)
+        except httpx.InvalidURL as error:
+            raise InputError(f"MEMKERNEL_URL is not a URL: {error}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def suggest(
+        self,
+        text: str | None = None,
+        *,
+        task: Task | None = None,
+        source: str | None = None,
+        hardware: str | None = None,
+        language: Language | None = None,
+        parent: str | None = None,
+        profile: Profile | None = None,
+        error: str | None = None,
+        k: int = 5,
+    ) -> Suggestion:
+        return self._call(Suggestion, "POST", "/suggest", _arguments(locals()))
+
+    def rank(
+        self,
+        task: Task,
+        candidates: Sequence[Params],
+        *,
+        hardware: str,
+        language: Language,
+        parent: str | None = None,
+    ) -> list[Ranked]:
+        return self._call(Page[Ranked], "POST", "/rank", _arguments(locals())).items
+
+    def record(self, report: Report) -> Attempt:
+        return self._call(Attempt, "POST", "/attempts", _keyed(report))
+
+    def record_all(self, reports: Sequence[Report]) -> list[Attempt]:
+        body = {"attempts": list(map(_keyed, reports))}
+        return self._call(Page[Attempt], "POST", "/attempts/batch", body).items
+
+    def confirm(self, id: str, result: Result) -> Attempt:
+        body = result.model_dump(include=set(Result.model_fields))
+        return self._call(Attempt, "POST", f"/attempts/{_id(id)}/confirm", body)
+
+    def retract(self, id: str, reason: str = "") -> Attempt | Motif:
+        body = {"reason": reason}
+        if id.startswith("a-"):
+            return self._call(Attempt, "POST", f"/attempts/{_id(id)}/retract", body)
+        return self._call(Motif, "POST", f"/motifs/{_id(id)}/retract", body)
+
+    def retract_reporter(self, reporter: str, reason: str = "") -> Retracted:
+        return self._call(Retracted, "POST", f"/tokens/{_id(reporter)}/retract", {"reason": reason})
+
+    def statistics(self) -> Statistics:
+        return self._call(Statistics, "GET", "/statistics")
+
+    def attempt(self, id: str) -> Attempt:
+        return self._call(Attempt, "GET", f"/attempts/{_id(id)}")
+
+    def motif(self, id: str) -> Motif:
+        return self._call(Motif, "GET", f"/motifs/{_id(id)}")
+
+    def kernel(self, id: str) -> FoundKernel:
+        return self._call(FoundKernel, "GET", f"/kernels/{_id(id)}")
+
+    def evidence(self, motif_id: str) -> Evidence:
+        return self._call(Evidence, "GET", f"/motifs/{_id(motif_id)}/evidence")
+
+    def attempts(
+        self,
+        *,
+        text: str | None = None,
+        task: str | None = None,
+        hardware: str | None = None,
+        language: Language | None = None,
+        reporter: str | None = None,
+        run: str | None = None,
+        verdict: Verdict | None = None,
+        motif: str | None = None,
+        limit: int = 50,
+        offset: int = 0,
+    ) -> list[Attempt]:
+        return self._pages(Page[Attempt], "/attempts", **_arguments(locals()))
+
+    def motifs(
+        self,
+        *,
+        text: str | None = None,
+        language: Language | None = None,
+        technique: str | None = None,
+        attempt: str | None = None,
+        limit: int = 1000,
+        offset: int = 0,
+    ) -> list[Motif]:
+        return self._pages(Page[Motif], "/motifs", **_arguments(locals()))
+
+    def examples(self, motif_id: str, *, limit: int = 50, offset: int = 0) -> list[Example]:
+        return self._pages(Page[Example], f"/motifs/{_id(motif_id)}/examples", limit, offset)
+
+    def kernels(
+        self, *, technique: str | None = None, limit: int = 50, offset: int = 0
+    ) -> list[FoundKernel]:
+        return self._pages(Page[FoundKernel], "/kernels", **_arguments(locals()))
+
+    def add_motif(self, lesson: Lesson) -> Motif:
+        body = lesson.model_dump(include=set(Lesson.model_fields))
+        return self._call(Motif, "POST", "/motifs", body)
+
+    def revise_motif(self, id: str, wording: Wording) -> Motif:
+        return self._call(Motif, "PATCH", f"/motifs/{_id(id)}", wording)
+
+    def add_extract(self, extract: Extract) -> Added:
+        return self._call(Added, "POST", "/extracts", extract)
+
+    def cursors(self, location: str) -> dict[str, str]:
+        return self._call(dict[str, str], "GET", "/cursors", location=location)
+
+    def export(self) -> "Iterator[Entry]":
+        from memkernel.knowledge.entries import Entry
+
+        response = self._send("GET", "/export", None, {}, stream=True)
+        try:
+            yield from map(_adapter(Entry).validate_json, response.iter_lines())
+        except (httpx.HTTPError, ValidationError) as error:
+            raise MemkernelError(f"the export from {self.url} was cut off; try again") from error
+        finally:
+            response.close()
+
+    def restore(self, exported: "Sequence[Entry]", *, keep_trust: bool = False) -> Added:
+        return self._call(Added, "POST", "/restore", _arguments(locals()))
+
+    def submit(self, work: Work | Mapping[str, Any]) -> Job:
+        """Starts a job: `{"kind": "verify", "problem": ..., "kernel": ...}`."""
+        return self._call(Job, "POST", "/jobs", _keyed(work))
+
+    def job(self, id: str) -> Job:
+        return self._call(Job, "GET", f"/jobs/{_id(id)}")
+
+    def jobs(self, *, limit: int = 50, offset: int = 0) -> list[Job]:
+        return self._pages(Page[Job], "/jobs", limit, offset)
+
+    def cancel(self, id: str) -> Job:
+        return self._call(Job, "POST", f"/jobs/{_id(id)}/cancel")
+
+    def create_token(self, name: str, role: Role) -> Issued:
+        return self._call(Issued, "POST", "/tokens", _arguments(locals()))
+
+    def revoke_token(self, name: str) -> Issued:
+        return self._call(Issued, "DELETE", f"/tokens/{_id(name)}")
+
+    def tokens(self) -> list[Issued]:
+        return self._call(Page[Issued], "GET", "/tokens").items
+
+    def _pages(
+        self, kind: type[Page[T]], path: str, limit: int, offset: int | None, **query: Any
+    ) -> list[T]:
+        items: list[T] = []
+        while offset is not None and (left := min(limit - len(items), MAX_PAGE)):
+            page = self._call(kind, "GET", path, **query, limit=left, offset=offset)
+            items, offset = items + page.items, page.next
+        return items
+
+    def _call(self, kind: type[T], method: str, path: str, body: Any = None, **query: Any) -> T:
+        response = self._send(method, path, body, query)
+        try:
+            # A newer service may say more than this client knows.
+            found: T = _adapter(kind).validate_json(response.content, extra="ignore")
+        except ValidationError as error:
+            raise MemkernelError(f"{self.url} does not answer as memkernel does") from error
+        return found
+
+    def _send(
+        self, method: str, path: str, body: Any, query: dict[str, Any], stream: bool = False
+    ) -> httpx.Response:
+        content = None if body is None else to_json(body)
+        request = self._http.build_request(method, path, content=content, params=query)
+        deadline, wait = time.monotonic() + self.patience, 0.05
+        while True:
+            try:
+                response = self._http.send(request, stream=stream)
+                if response.is_success:
+                    return response
+                response.read()
+                failure, passing = self._error(response), response.status_code in _PASSING
+            except httpx.HTTPError as error:
+                cause = str(error) or type(error).__name__
+                failure, passing = MemkernelError(f"cannot reach {self.url}: {cause}"), True
+            if not passing or time.monotonic() + wait > deadline:
+                raise failure
+            time.sleep(wait)
+            wait = min(2 * wait, 2)
+
+    def _error(self, response: httpx.Response) -> MemkernelError:
+        try:
+            problem = Problem.model_validate_json(response.content, extra="ignore")
+        except ValidationError:
+            return MemkernelError(f"{self.url} answered {response.status_code}, not as memkernel")
+        if response.status_code >= 429:
+            return MemkernelError(problem.error)
+        return _ERRORS.get(problem.code, InputError)(problem.error, problem.field)
+
+
+def _arguments(given: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if name != "self" and value is not None}
+
+
+def _keyed(record: Any) -> dict[str, Any]:
+    fields = _arguments(dict(record))
+    if isinstance(record, Report):  # An Attempt is one too, with more.
+        fields = {name: value for name, value in fields.items() if name in Report.model_fields}
+    return {"key": secrets.token_hex(16)} | fields
+
+
+def _id(id: str) -> str:
+    if not id.strip("./"):
+        raise InputError(f"{id!r} is not an id", "id")
+    return quote(id, safe="")

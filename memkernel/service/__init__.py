@@ -1,0 +1,1 @@
+"""The team service: HTTP, MCP, tokens and jobs, thin over `Memory`."""
