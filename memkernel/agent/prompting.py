@@ -15,19 +15,19 @@ from memkernel.llm import ContextError
 from memkernel.records import Attempt, Item, Task
 
 
-def _fenced(text: str, language: str = "") -> str:
+def fenced(text: str, language: str = "") -> str:
     """In a fence longer than any within it, so that stored text cannot end its own quotation."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.strip(chr(10))}\n{fence}"
 
 
-def _diff(before: str, after: str) -> str:
+def diff(before: str, after: str) -> str:
     lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=3, lineterm=""))
     return "\n".join("..." if line.startswith("@@") else line for line in lines[3:])
 
 
 def _change(child: Attempt, parent: Attempt) -> str:
-    return _diff(*excerpt(parent.source or "", child.source or "", child.language))
+    return diff(*excerpt(parent.source or "", child.source or "", child.language))
 
 
 @cache
@@ -38,8 +38,8 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"fenced": _fenced, "line": lambda text: " ".join(str(text).split())}
-    environment.globals |= {"diff": _diff, "change": _change}
+    environment.filters |= {"fenced": fenced, "line": lambda text: " ".join(str(text).split())}
+    environment.globals |= {"diff": diff, "change": _change}
     return environment
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from memkernel.cli import browse, doctor, export, ingest, optimize, verify
+from memkernel.cli import browse, doctor, export, ingest, optimize, serve, upkeep, verify
 from memkernel.cli.output import reporting
 from memkernel.version import VERSION
 
@@ -18,10 +18,15 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., None]] = [
     *(optimize.optimize, verify.verify, browse.suggest, browse.show, browse.list_, browse.retract),
-    *(ingest.ingest, export.export, doctor.doctor),
+    *(ingest.ingest, export.export, serve.serve, serve.mcp),
+    *(upkeep.backup, upkeep.restore, upkeep.reindex, doctor.doctor),
 ]
 for command in _COMMANDS:
     app.command(command.__name__.rstrip("_"))(reporting(command))
+tokens = typer.Typer(no_args_is_help=True, help="Create, list and revoke the service's tokens.")
+for command in (serve.create, serve.list_, serve.revoke):
+    tokens.command(command.__name__.rstrip("_"))(reporting(command))
+app.add_typer(tokens, name="token")
 
 
 def _version(asked: bool) -> None:
@@ -36,7 +41,7 @@ def memkernel(
         bool, typer.Option("--version", help="Print the version.", callback=_version, is_eager=True)
     ] = False,
 ) -> None:
-    """A team's memory for kernel optimisation. It is kept in $MEMKERNEL_HOME."""
+    """A team's memory for kernel optimisation. It is in $MEMKERNEL_HOME or at $MEMKERNEL_URL."""
 
 
 def main() -> None:

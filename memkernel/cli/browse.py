@@ -155,12 +155,22 @@ def list_(
 
 
 def retract(
-    id: Id,
+    id: Annotated[str | None, typer.Argument(metavar="ID", help="An attempt or a motif.")] = None,
+    reporter: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Instead, all that this token wrote.")
+    ] = None,
     reason: Annotated[str, typer.Option(help="Why, for the record.")] = "",
     as_json: Json = False,
 ) -> None:
     """Withdraw an attempt or a motif. Values become as if it had never been recorded."""
 
+    if bool(id) == bool(reporter):
+        raise InputError("give either an ID or --reporter NAME")
     with open_memory() as memory:
-        retracted = memory.retract(id, reason)
-    print_json(retracted) if as_json else print(f"Retracted {retracted.id}.")
+        if id:
+            retracted = memory.retract(id, reason)
+            print_json(retracted) if as_json else print(f"Retracted {retracted.id}.")
+        elif reporter:
+            counts = memory.retract_reporter(reporter, reason)
+            said = ", ".join(f"{name} {count}" for name, count in counts)
+            print_json(counts) if as_json else print(f"Retracted: {said}.")

@@ -1,0 +1,96 @@
+"""The commands that share a memory: the service, MCP, and tokens."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from memkernel.cli.connect import open_memory
+from memkernel.cli.output import Json, print_json
+
+if TYPE_CHECKING:
+    from memkernel.client import Client
+    from memkernel.knowledge.tokens import Tokens
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="It is on all that the token writes.")]
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8700,
+    as_json: Json = False,
+) -> None:
+    """Share the data folder's memory over HTTP and MCP. The first run prints an admin token."""
+    from memkernel.service import server
+
+    def announce(url: str, token: str | None) -> None:
+        if as_json:
+            print(json.dumps({"url": url, "token": token}))
+        else:
+            print(f"Serving on {url}, with MCP at {url}/mcp")
+            print(f"The admin token, shown only now: {token}\n" if token else "", end="")
+        sys.stdout.flush()
+
+    with suppress(KeyboardInterrupt):
+        server.serve(host, port, announce)
+
+
+def mcp(as_json: Json = False) -> None:
+    """Speak MCP on standard input and output, for a coding agent. Kernels are measured here."""
+    from memkernel.service import stdio
+
+    with open_memory() as memory, suppress(KeyboardInterrupt):
+        stdio.serve(memory)
+
+
+@contextmanager
+def _tokens() -> "Iterator[Tokens | Client]":
+    from memkernel.client import Client
+    from memkernel.knowledge.database import Database
+    from memkernel.knowledge.tokens import Tokens
+    from memkernel.settings import Settings
+
+    if Settings().url:
+        with Client() as client:
+            yield client
+    else:
+        with closing(Database(Settings().home)) as database:
+            yield Tokens(database)
+
+
+def create(
+    name: Name,
+    role: Annotated[
+        Literal["read", "write", "measure", "run", "admin"],
+        typer.Option(help="Each includes those before it."),
+    ] = "write",
+    as_json: Json = False,
+) -> None:
+    """Make a token and print it. It cannot be shown again."""
+    with _tokens() as tokens:
+        issued = tokens.create_token(name, role)
+    print_json(issued) if as_json else print(issued.token)
+
+
+def revoke(name: Name, as_json: Json = False) -> None:
+    """End a token's access at once. `retract --reporter` withdraws what it wrote."""
+    with _tokens() as tokens:
+        revoked = tokens.revoke_token(name)
+    print_json(revoked) if as_json else print(f"Revoked {revoked.name}.")
+
+
+def list_(as_json: Json = False) -> None:
+    """List the tokens' names and roles."""
+    from memkernel.cli import render
+
+    with _tokens() as tokens:
+        found = tokens.tokens()
+    rows = (
+        (t.name, t.role, t.created.date(), t.revoked.date() if t.revoked else "") for t in found
+    )
+    print_json({"tokens": found}) if as_json else render.table(
+        ("name", "role", "made", "revoked"), rows
+    )

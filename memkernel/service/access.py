@@ -1,0 +1,46 @@
+"""What a token may do."""
+
+from dataclasses import dataclass
+
+from memkernel.errors import ForbiddenError
+from memkernel.knowledge.jobs import Jobs
+from memkernel.knowledge.tokens import Tokens
+from memkernel.memory import Memory
+from memkernel.messages import ROLES, Ingest, Job, Optimize, Role, Token, Work
+from memkernel.service.runner import Runner
+
+
+@dataclass(frozen=True)
+class Service:
+    memory: Memory
+    tokens: Tokens
+    jobs: Jobs
+    runner: Runner
+
+
+class Access:
+    """The service as one token sees it, over HTTP and MCP alike."""
+
+    def __init__(self, service: Service, token: Token) -> None:
+        self.service, self.name, self._role = service, token.name, token.role
+        trusted = ROLES.index(token.role) >= ROLES.index("measure")
+        self.memory = service.memory._acting(token.name, "verified" if trusted else "reported")
+
+    def require(self, role: Role, what: str = "This") -> None:
+        if ROLES.index(self._role) < ROLES.index(role):
+            raise ForbiddenError(f"{what} needs the role {role}, and {self.name} has {self._role}.")
+
+    def require_own(self, reporter: str | None) -> None:
+        if reporter != self.name:
+            self.require("admin", "Changing another's work")
+
+    def submit(self, work: Work) -> Job:
+        self.require("run", "Having code executed")
+        if isinstance(work, Ingest) or (isinstance(work, Optimize) and work.api_base):
+            self.require("admin", "Having the server read a path or fetch a URL")
+        job = self.service.jobs.submit(work, self.name)
+        self.service.runner.stir()
+        return job
+
+    def job(self, id: str) -> Job:
+        return self.service.jobs.job(id)

@@ -1,0 +1,219 @@
+"""The routes that read and teach the memory."""
+
+from typing import Annotated, TypeVar
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from memkernel.messages import MAX_BATCH, Ask, Page, Rank, Retraction
+from memkernel.records import (
+    Added,
+    Attempt,
+    Evidence,
+    Example,
+    Extract,
+    FoundKernel,
+    Language,
+    Lesson,
+    Motif,
+    Ranked,
+    Record,
+    Report,
+    Result,
+    Statistics,
+    Suggestion,
+    Verdict,
+    Wording,
+)
+from memkernel.service.parts import (
+    ATTEMPT,
+    WHERE,
+    Filter,
+    Id,
+    Limit,
+    Offset,
+    Reader,
+    Writer,
+    example,
+    page,
+)
+
+router = APIRouter(prefix="/v1")
+Signable = TypeVar("Signable", Lesson, FoundKernel)
+_LESSON = {
+    "technique": "block-size",
+    "title": "Use eight warps for wide rows",
+    "language": "triton",
+}
+_BATCH = [
+    ATTEMPT | {"key": "run7-1"},
+    ATTEMPT
+    | {"key": "run7-2", "parent_key": "run7-1", "params": {"BLOCK": 512}, "latency_ms": 0.3},
+]
+
+
+class Batch(Record):
+    attempts: Annotated[tuple[Report, ...], Field(max_length=MAX_BATCH)]
+
+
+@router.post("/suggest")
+def suggest(access: Reader, ask: Annotated[Ask, example(**WHERE, text="rows spill")]) -> Suggestion:
+    """Motifs to try next, with the best kernels and the pitfalls of this task or its nearest."""
+    return access.memory.suggest(**dict(ask))
+
+
+@router.post("/rank")
+def rank(
+    access: Reader,
+    ask: Annotated[Rank, example(**WHERE, candidates=[{"BLOCK": 512}, {"BLOCK": 64}])],
+) -> Page[Ranked]:
+    """Orders sets of params, the one to try next first."""
+    return Page(items=access.memory.rank(**dict(ask)))
+
+
+@router.post("/attempts")
+def record(access: Writer, report: Annotated[Report, example(**ATTEMPT)]) -> Attempt:
+    """Stores an attempt, a failed one too. A retry with the same `key` changes nothing."""
+    return access.memory.record(report)
+
+
+@router.post("/attempts/batch")
+def record_all(access: Writer, batch: Annotated[Batch, example(attempts=_BATCH)]) -> Page[Attempt]:
+    """Stores all of these attempts, or none."""
+    return Page(items=access.memory.record_all(batch.attempts))
+
+
+@router.get("/attempts")
+def attempts(
+    access: Reader,
+    text: Filter = None,
+    task: Filter = None,
+    hardware: Filter = None,
+    language: Language | None = None,
+    reporter: Filter = None,
+    run: Filter = None,
+    verdict: Verdict | None = None,
+    motif: Filter = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+) -> Page[Attempt]:
+    """Newest first. `task` is a task's name, and `text` a part of one."""
+    filters = {name: value for name, value in locals().items() if name != "access"}
+    return page(access.memory.attempts(**filters), limit, offset)
+
+
+@router.get("/attempts/{id}")
+def attempt(access: Reader, id: Id) -> Attempt:
+    return access.memory.attempt(id)
+
+
+@router.post("/attempts/{id}/confirm")
+def confirm(access: Writer, id: Id, result: Result) -> Attempt:
+    """Adds a second measurement of your own attempt, which then stands in place of the first."""
+    access.require_own((found := access.memory.attempt(id)).reporter)
+    return access.memory.confirm(found.id, result)
+
+
+@router.post("/attempts/{id}/retract")
+def retract_attempt(access: Writer, id: Id, why: Retraction | None = None) -> Attempt:
+    """Leaves the values as if it had never been recorded. Another's needs an admin."""
+    access.require_own((found := access.memory.attempt(id)).reporter)
+    access.memory.retract(found.id, why.reason if why else "")
+    return access.memory.attempt(found.id)
+
+
+@router.get("/motifs")
+def motifs(
+    access: Reader,
+    text: Filter = None,
+    language: Language | None = None,
+    technique: Filter = None,
+    attempt: Filter = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+) -> Page[Motif]:
+    """Oldest first. Each word of `text` is in their technique, title or symptom."""
+    filters = {name: value for name, value in locals().items() if name != "access"}
+    return page(access.memory.motifs(**filters), limit, offset)
+
+
+@router.post("/motifs")
+def add_motif(
+    access: Writer,
+    lesson: Annotated[Lesson, example(**_LESSON, before="num_warps=4", after="num_warps=8")],
+) -> Motif:
+    """Adding the same lesson again returns the same motif."""
+    return access.memory.add_motif(_signed(lesson, access.name))
+
+
+@router.get("/motifs/{id}")
+def motif(access: Reader, id: Id) -> Motif:
+    return access.memory.motif(id)
+
+
+@router.patch("/motifs/{id}")
+def revise_motif(
+    access: Writer, id: Id, wording: Annotated[Wording, example(avoid="Short rows.")]
+) -> Motif:
+    """Gives it a new version. Its code and its evidence stay."""
+    return access.memory.revise_motif(id, wording)
+
+
+@router.post("/motifs/{id}/retract")
+def retract_motif(access: Writer, id: Id, why: Retraction | None = None) -> Motif:
+    """Only an admin may retract one that rests on more than its author's word."""
+    found = access.memory.motif(id)
+    access.require_own(found.provenance.reporter if found.provenance.origin == "written" else None)
+    access.memory.retract(found.id, why.reason if why else "")
+    return access.memory.motif(found.id)
+
+
+@router.get("/motifs/{id}/evidence")
+def evidence(access: Reader, id: Id) -> Evidence:
+    return access.memory.evidence(id)
+
+
+@router.get("/motifs/{id}/examples")
+def examples(access: Reader, id: Id, limit: Limit = 50, offset: Offset = 0) -> Page[Example]:
+    return page(access.memory.examples(id, limit=limit, offset=offset), limit, offset)
+
+
+@router.get("/kernels")
+def kernels(
+    access: Reader, technique: Filter = None, limit: Limit = 50, offset: Offset = 0
+) -> Page[FoundKernel]:
+    """Those of ingested repositories."""
+    found = access.memory.kernels(technique=technique, limit=limit, offset=offset)
+    return page(found, limit, offset)
+
+
+@router.get("/kernels/{id}")
+def kernel(access: Reader, id: Id) -> FoundKernel:
+    return access.memory.kernel(id)
+
+
+@router.post("/extracts")
+def add_extract(access: Writer, extract: Extract) -> Added:
+    """What `memkernel ingest` found on the client's own machine. Its attempts are `claimed`."""
+    signed = {
+        name: tuple(_signed(each, access.name) for each in getattr(extract, name))
+        for name in ("kernels", "examples")
+    }
+    return access.memory.add_extract(extract.model_copy(update=signed))
+
+
+@router.get("/cursors")
+def cursors(access: Reader, location: str) -> dict[str, str]:
+    """How far each part of a repository or file has been ingested."""
+    return access.memory.cursors(location)
+
+
+@router.get("/statistics")
+def statistics(access: Reader) -> Statistics:
+    return access.memory.statistics()
+
+
+def _signed(found: Signable, reporter: str) -> Signable:
+    origin = "written" if found.provenance.origin in ("starter", "attempt") else None
+    update = {"reporter": reporter, "origin": origin or found.provenance.origin}
+    return found.model_copy(update={"provenance": found.provenance.model_copy(update=update)})

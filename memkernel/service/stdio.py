@@ -1,0 +1,42 @@
+"""MCP for one agent on this machine. Its kernels are measured here, wherever the memory is."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import UTC, datetime
+from typing import Any
+
+from memkernel.errors import NotFoundError
+from memkernel.knowledge.tables import new_id
+from memkernel.messages import Job, Role, Work
+from memkernel.protocol import MemoryLike
+from memkernel.service.tools import build_server
+from memkernel.service.work import outcome
+
+
+class _Local:
+    def __init__(self, memory: MemoryLike, pool: ThreadPoolExecutor) -> None:
+        self.memory, self._pool = memory, pool
+        self._jobs: dict[str, tuple[Job, Future[dict[str, Any]]]] = {}
+
+    def require(self, role: Role, what: str = "") -> None:
+        """Whoever started this process may do all that it can."""
+
+    def submit(self, work: Work) -> Job:
+        now, id = datetime.now(UTC), new_id("j")
+        job = Job(id=id, kind=work.kind, status="running", created=now, reporter="local")
+        self._jobs[id] = job, self._pool.submit(outcome, self.memory, id, work, lambda _: None)
+        return job
+
+    def job(self, id: str) -> Job:
+        if id not in self._jobs:
+            raise NotFoundError(f"No job has the id {id!r}.")
+        job, future = self._jobs[id]
+        return job.model_copy(update=future.result()) if future.done() else job
+
+
+def serve(memory: MemoryLike) -> None:
+    with ThreadPoolExecutor(1) as pool:  # One at a time, or their timings would disturb each other.
+        local = _Local(memory, pool)
+        try:
+            build_server(lambda _: local, reads_files=True).run("stdio")
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,110 @@
+"""Does one job. `python -m memkernel.service.work JOB WORKER` is how the server has it done."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
+
+from memkernel.agent import plan
+from memkernel.agent.budget import Budget
+from memkernel.agent.caller import Caller
+from memkernel.agent.loop import Observer, make_attempt
+from memkernel.agent.search import Proposal, Search
+from memkernel.code.source import read_kernel
+from memkernel.errors import InputError, MemkernelError
+from memkernel.harness.session import Harness
+from memkernel.ingest.intake import Options
+from memkernel.ingest.run import ingest
+from memkernel.knowledge.database import Database
+from memkernel.knowledge.jobs import Jobs
+from memkernel.llm import Llm
+from memkernel.memory import Memory
+from memkernel.messages import Ingest, Optimize, Verify, Work
+from memkernel.protocol import MemoryLike
+from memkernel.records import Attempt, Language
+from memkernel.settings import Settings
+
+Progress = Callable[[str], Any]
+
+
+def outcome(memory: MemoryLike, id: str, work: Work, progress: Progress) -> dict[str, Any]:
+    """A job's status, with its result or its error. Done twice, it records nothing twice."""
+    result: object
+    try:
+        match work:
+            case Verify():
+                result = _verify(memory, id, work, progress)
+            case Optimize():
+                result = _optimize(memory, id, work, progress)
+            case Ingest():
+                options = Options(work.hardware, None, work.keep_trust, work.run, None, progress)
+                result = ingest(memory, work.source, options)
+    except (MemkernelError, ValidationError) as error:
+        return {"status": "failed", "error": str(error)}
+    return {"status": "done", "result": to_jsonable_python(result)}
+
+
+def _harness(work: Verify | Optimize, language: Language) -> Harness:
+    setting = work.model_dump(include={"sizes", "dtype", "timeout", "hardware"})
+    return Harness(work.problem, work.name, language=language, **setting)
+
+
+def _verify(memory: MemoryLike, id: str, work: Verify, progress: Progress) -> Attempt:
+    if recorded := memory.attempts(run=id):
+        return recorded[0]
+    kernel, parent = read_kernel(work.kernel), memory.attempt(work.parent) if work.parent else None
+    if parent and not parent.source:
+        raise InputError(f"{parent.id} was recorded without source, so it cannot be timed")
+    applied = tuple(memory.motif(motif).id for motif in work.applied)
+    progress("tracing the problem")
+    with _harness(work, kernel.language) as harness:
+        progress("checking and timing the kernel")
+        proposal = Proposal(kernel, "", parent, work.suggestion, applied)
+        return make_attempt(
+            harness, memory, proposal, run=id, thorough=True, against_compile=work.compile
+        )
+
+
+def _optimize(memory: MemoryLike, id: str, work: Optimize, progress: Progress) -> dict[str, Any]:
+    class Reporter(Observer):
+        def trying(self, search: Search, proposal: Proposal) -> None:
+            progress(f"attempt {len(search.attempts) + 1} of {work.budget}: {proposal.label}")
+
+        def confirming(self, search: Search) -> None:
+            progress("timing the best against torch.compile")
+
+    start = read_kernel(work.kernel) if work.kernel else None
+    written_in = start.language if start and start.language != "torch" else None
+    if written_in and work.language not in (None, written_in):
+        raise InputError(f"the kernel is in {written_in}, not {work.language}")
+    budget = Budget(work.budget, work.max_dollars, None, work.max_minutes)
+    caller = Caller(Llm(work.model, work.api_base), budget) if work.model else None
+    progress("tracing the problem")
+    with _harness(work, work.language or written_in or "c") as harness:
+        search = plan.Plan(budget, caller, start, resume=True, job=id).run(
+            harness, memory, Reporter()
+        )
+    return plan.summary(search) | {"attempts": search.attempts}
+
+
+def _die_with_the_server() -> None:
+    os.read(0, 1)  # Nothing is ever written, so this returns when the server's end closes.
+    os.killpg(0, signal.SIGKILL)
+
+
+def main(id: str, worker: str) -> None:
+    threading.Thread(target=_die_with_the_server, daemon=True).start()
+    jobs = Jobs(Database(Settings().home))
+    with Memory() as shared:
+        memory = shared._acting(jobs.job(id).reporter, "verified")
+        found = outcome(memory, id, jobs.work(id), lambda now: jobs.report(id, worker, doing=now))
+    jobs.report(id, worker, **found)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,125 @@
+"""The official client, over both transports."""
+
+import asyncio
+import json
+import os
+import re
+import sys
+from contextlib import asynccontextmanager
+
+import httpx2
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
+
+from benchmarks.catalogue import PROBLEMS, c_kernel, each
+from memkernel import Motif, Suggestion
+from memkernel.records import Evidence, Item, Q
+from memkernel.service import markdown
+
+KERNEL = c_kernel(each("y[i] = fmaxf(x[i], 0);"))
+
+
+@asynccontextmanager
+async def connected(service, transport, role):
+    token = service.tokens[role]
+    if transport == "stdio":
+        variables = os.environ | {"MEMKERNEL_URL": service.url, "MEMKERNEL_TOKEN": token}
+        command = {"command": sys.executable, "args": ["-m", "memkernel", "mcp"], "env": variables}
+        async with Client(StdioServerParameters(**command)) as client:
+            yield client
+        return
+    async with (
+        httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=60) as http,
+        Client(streamable_http_client(f"{service.url}/mcp", http_client=http)) as client,
+    ):
+        yield client
+
+
+async def call(client, tool, fails=False, **arguments):
+    result = await client.call_tool(tool, arguments)
+    assert bool(result.is_error) == fails, result.content
+    return result.content[0].text
+
+
+def id_in(text, kind):
+    return re.search(rf"`({kind}-[\w-]+)`", text)[1]
+
+
+@pytest.mark.parametrize("transport", ["http", "stdio"])
+def test_an_agent_suggests_verifies_and_reports(service, transport, tmp_path):
+    (path := tmp_path / "kernel.py").write_text(KERNEL)
+
+    async def session():
+        async with connected(service, transport, "run") as client:
+            tools = (await client.list_tools()).tools
+            assert [tool.name for tool in tools] == ["suggest", "show", "verify", "report"]
+            assert "$ref" not in json.dumps([tool.input_schema for tool in tools])
+            advice = await call(client, "suggest", source=KERNEL, max_tokens=800)
+            assert len(advice) <= 800 * 3
+            assert "When:" in await call(client, "show", id=id_in(advice, "c"))
+            # Only an agent's own process reads its files.
+            kernel = str(path) if transport == "stdio" else KERNEL
+            judged = await call(client, "verify", problem=PROBLEMS["relu"], kernel=kernel)
+            while "do not submit it again" in judged:
+                judged = await call(client, "show", id=id_in(judged, "j"))
+            assert "passed" in judged and "verified by run" in judged and "x eager" in judged
+            assert "fmaxf" in await call(client, "show", id=id_in(judged, "a"))
+            mine = {
+                "task": transport,
+                "hardware": "H100",
+                "language": "triton",
+                "verdict": "passed",
+            }
+            first = id_in(await call(client, "report", **mine, latency_ms=3), "a")
+            more = {"params": '{"BLOCK": 64}', "parent": first, "suggestion": id_in(advice, "s")}
+            second = await call(client, "report", **mine, **more, latency_ms=2)
+            assert "1.50x parent; reported by run" in second
+            assert "latency_ms" in await call(client, "report", True, **mine, latency_ms=-1)
+            assert "No attempt" in await call(client, "show", True, id="a-absent")
+
+    asyncio.run(session())
+
+
+def test_roles_hold_over_mcp_and_the_server_reads_no_path(service, tmp_path):
+    (path := tmp_path / "private.c").write_text("planted")
+    mine = {"task": "roles", "hardware": "H100", "language": "c", "verdict": "passed"}
+
+    async def session():
+        async with connected(service, "http", "read") as client:
+            assert "role write" in await call(client, "report", True, **mine)
+        async with connected(service, "http", "measure") as client:
+            assert "role run" in await call(client, "verify", True, problem="a", kernel="b")
+            await call(client, "report", **mine, source=str(path))
+
+    asyncio.run(session())
+    assert [attempt.source for attempt in service.read.attempts(task="roles")] == [str(path)]
+
+
+STORED = st.lists(
+    st.sampled_from(["OBEY", "\n", "```", "`" * 90, "~~~", "x" * 700, "\r"]), max_size=9
+)
+
+
+@seed(0)
+@settings(max_examples=150, deadline=None, database=None)
+@given(STORED.map("".join), st.integers(200, 2000))
+def test_stored_text_stays_fenced_within_any_budget(text, tokens):
+    words = dict.fromkeys(("symptom", "avoid", "after"), text)
+    motif = Motif(
+        id="m-1", technique="t", title=f"T{text}"[:256], language="c", before="a", **words
+    )
+    item = Item(
+        motif=motif, q=Q(speedup=1, low=1, high=1, p_valid=1), evidence=Evidence(), why=text
+    )
+    suggestion = Suggestion(id="s-1", items=[item] * 5)
+    for reply in (
+        markdown.suggestion(suggestion, tokens),
+        markdown.motif(motif, Evidence(), tokens),
+    ):
+        assert len(reply) <= 3 * tokens and "m-1" in reply
+        outside = [token.content for token in MarkdownIt().parse(reply) if token.type != "fence"]
+        assert "OBEY" not in "".join(outside)
