@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
+from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from mcp.server.transport_security import TransportSecuritySettings
@@ -34,6 +35,7 @@ from memkernel.service.tools import build_server
 from memkernel.version import VERSION
 
 _STATUSES: dict[type, int] = {NotFoundError: 404, ConflictError: 409, ForbiddenError: 403}
+_THREADS = 256
 _log = logging.getLogger("memkernel")
 
 
@@ -49,6 +51,8 @@ def build_app(service: Service, rate: float) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        # An agent that waits for its job holds a thread, and must not starve the others.
+        current_default_thread_limiter().total_tokens = _THREADS
         threading.Thread(target=_warm, args=(service,), daemon=True).start()
         with service.runner:
             async with mcp.session_manager.run():
