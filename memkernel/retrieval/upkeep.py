@@ -1,0 +1,203 @@
+"""Rebuilding what is derived from the log, and checking it by using it."""
+
+import shutil
+from collections import defaultdict
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+from sqlalchemy import delete, func, update
+from sqlmodel import Session, col, select
+
+from memkernel.errors import MemkernelError
+from memkernel.knowledge import attempts, distil
+from memkernel.knowledge.change import read_change
+from memkernel.knowledge.database import Database, setting
+from memkernel.knowledge.tables import (
+    AttemptRow,
+    BlockRow,
+    ClockRow,
+    CreditRow,
+    DescriptionRow,
+    GroupRow,
+    MotifRow,
+    ObservationRow,
+    TallyRow,
+    TermsRow,
+    VectorRow,
+    digest,
+)
+from memkernel.retrieval import blocks, values
+from memkernel.retrieval.embedding import Vectors, embed, load_encoder
+from memkernel.retrieval.index import Batch, Index
+from memkernel.retrieval.search import Search
+from memkernel.settings import Settings
+
+_PAGE = 500
+_EMBEDDED = 32  # How many descriptions are embedded again, to check their vectors.
+_PROBES = 200  # How many vectors of each partition are searched for,
+_NEAREST = 10  # and with how many neighbours.
+_MOST_MISSED = 0.02  # A sound index is still approximate.
+_CLOSE = 1e-4
+_REINDEX = "Stop the service and run `memkernel reindex`; nothing recorded is lost."
+
+
+def model_of(database: Database | None, settings: Settings) -> str:
+    """The store keeps to its model unless another is asked for."""
+    if database is None or "embedding_model" in settings.model_fields_set:
+        return settings.embedding_model
+    with database.read() as session:
+        return setting(session, "embedding_model") or settings.embedding_model
+
+
+def reindex(database: Database, settings: Settings) -> dict[str, int]:
+    """Safe to kill: values change in one transaction, and a search makes any missing vectors."""
+    model, folder = model_of(database, settings), database.path.with_name("index")
+    load_encoder(model)  # Before anything is dropped that could not be made again.
+    with database.write() as session:
+        relearned = _relearn(session)
+    with closing(Index(folder)) as index:
+        shutil.rmtree(folder, ignore_errors=True)
+        with database.write() as session:
+            session.connection().execute(delete(VectorRow))
+        with closing(Search(database, settings)) as search:
+            search.prepare()
+        with database.read() as session:
+            vectors = len(stored := _stored(session, model))
+            if vectors > settings.index_threshold and _claim(session, index, model):
+                for start in range(0, vectors, _PAGE):
+                    index.add(_partitions(stored[start : start + _PAGE]))
+        return {"attempts": relearned, "vectors": vectors, "indexed": vectors * index.owned}
+
+
+def _relearn(session: Session) -> int:
+    """Motifs and their examples stay, and so does which motifs each attempt was found to apply:
+    that depended on the motifs of its day."""
+    for table in (ObservationRow, GroupRow, TermsRow, BlockRow, TallyRow):
+        session.connection().execute(delete(table))
+    session.connection().execute(update(MotifRow).values(wins=0))
+    oldest, last, total = select(AttemptRow).order_by(col(AttemptRow.seq)).limit(_PAGE), 0, 0
+    while rows := session.exec(oldest.where(AttemptRow.seq > last)).all():
+        credited = distil.credited(session, (row.id for row in rows))
+        session.connection().execute(delete(CreditRow).where(col(CreditRow.attempt).in_(credited)))
+        ledger, observed = distil.Ledger(session), []
+        for row in rows:
+            above = session.get_one(AttemptRow, row.parent) if row.parent else None
+            parent = attempts.view(session, above) if above else None
+            if (attempt := attempts.restate(session, row, parent)).retracted:
+                continue
+            change = read_change(session, attempt, parent)
+            # Only a motif that is yet to be founded needs its lesson, which gives its stage.
+            lessons = {
+                id: None if session.get(MotifRow, id) else change.lessons.get(id)
+                for id in credited[row.id]
+            }
+            ledger.distil(row, change := replace(change, lessons=lessons))
+            observed += [(row, one) for one in values.observations(row, attempt, parent, change)]
+        ledger.close()
+        blocks.observe(session, observed)
+        last, total = rows[-1].seq, total + len(rows)
+        session.flush()
+        session.info.pop("rows", None)  # Or the session would come to hold the whole log.
+    return total
+
+
+def check_model(model: str) -> str:
+    return f"{model}, {len(embed(model, ''))} dimensions"
+
+
+def check_vectors(database: Database, model: str) -> str:
+    with database.read() as session:
+        stored = _stored(session, model)
+        newest = stored[-1][1] if stored else 0
+        due = select(DescriptionRow.seq, DescriptionRow.text).where(DescriptionRow.seq <= newest)
+        texts = dict(session.exec(due).all())
+    if not stored:
+        return "none yet: the next search makes them"
+    size = embed(model, "").nbytes
+    wrong = len(texts) - sum(len(vector) == size for *_, vector in stored)
+    if not wrong:
+        vectors = _matrix([vector for *_, vector in stored])
+        sample = _spread(len(stored), _EMBEDDED)
+        fresh = load_encoder(model)([texts[stored[at][1]] for at in sample])
+        with np.errstate(all="ignore"):
+            sound = np.isclose(np.linalg.norm(vectors, axis=1), 1, atol=0.01)
+            sound[sample] &= (fresh * vectors[sample]).sum(axis=1) > 0.99
+        wrong = int(np.count_nonzero(~sound))
+    if wrong:
+        raise MemkernelError(f"{wrong:,} of {len(texts):,} are missing or wrong. {_REINDEX}")
+    return f"{len(stored):,}, of which {min(len(stored), _EMBEDDED)} were made again and agree"
+
+
+def check_index(database: Database, model: str) -> str | None:
+    """Searches for stored vectors, because a damaged index can still have the right count.
+
+    None if another process owns it: Chroma cannot be read beside a writer.
+    """
+    folder = database.path.with_name("index")
+    if not folder.exists():
+        return "none: searches scan the vectors exactly"
+    try:  # In a process of its own, because a damaged file can make Chroma segfault.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            searched = pool.submit(_search_index, folder, model).result()
+    except Exception as error:  # Chroma's errors share no base class.
+        cause = "it crashes Chroma" if isinstance(error, BrokenExecutor) else error
+        raise MemkernelError(f"{folder} cannot be searched: {cause}. {_REINDEX}") from error
+    if searched is None:
+        return None
+    held, found = searched
+    if found.count(False) > _MOST_MISSED * len(found):
+        missed = f"{found.count(False)} of {len(found)} searches"
+        raise MemkernelError(f"{missed} missed what an exact scan finds. {_REINDEX}")
+    return f"{held:,} vectors; {sum(found)} of {len(found)} searches agree with an exact scan"
+
+
+def _search_index(folder: Path, model: str) -> tuple[int, list[bool]] | None:
+    with closing(Index(folder)) as index:
+        with closing(Database(folder.parent)) as database, database.read() as session:
+            if not _claim(session, index, model):
+                return None
+            held = [row for row in _stored(session, model) if row[1] <= index.upto]
+        return len(held), [
+            _finds(index, partition, seqs, vectors, vectors[at])
+            for partition, (seqs, vectors) in _partitions(held).items()
+            for at in _spread(len(seqs), _PROBES)
+        ]
+
+
+def _finds(index: Index, partition: str, seqs: list[int], vectors: Vectors, probe: Vectors) -> bool:
+    """Whether it finds the probe and most neighbours. By similarity, since ties are common."""
+    exact = vectors @ probe
+    best = np.sort(exact)[-_NEAREST:]
+    found = exact[np.isin(seqs, list(index.nearest(partition, probe, _NEAREST)))]
+    near = np.count_nonzero(found >= best[0] - _CLOSE)
+    return bool(near >= 0.8 * len(best) and found.max() >= best[-1] - _CLOSE)
+
+
+def _claim(session: Session, index: Index, model: str) -> bool:
+    newest = session.exec(select(func.max(VectorRow.seq)).where(VectorRow.model == model)).one()
+    index.claim(digest(session.exec(select(ClockRow.id)).one(), model), newest or 0)
+    return index.owned
+
+
+def _stored(session: Session, model: str) -> list[tuple[str, int, bytes]]:
+    query = select(DescriptionRow.partition, VectorRow.seq, VectorRow.vector).join(DescriptionRow)
+    return list(session.exec(query.where(VectorRow.model == model).order_by(col(VectorRow.seq))))
+
+
+def _partitions(stored: list[tuple[str, int, bytes]]) -> dict[str, Batch]:
+    parts: dict[str, dict[int, bytes]] = defaultdict(dict)
+    for partition, seq, vector in stored:
+        parts[partition][seq] = vector
+    return {name: (list(part), _matrix(list(part.values()))) for name, part in parts.items()}
+
+
+def _matrix(vectors: list[bytes]) -> Vectors:
+    return np.frombuffer(b"".join(vectors), np.float32).reshape(len(vectors), -1)
+
+
+def _spread(size: int, most: int) -> list[int]:
+    return [int(at) for at in np.linspace(0, size - 1, min(size, most))]
