@@ -10,6 +10,7 @@ from memkernel.code.techniques import TECHNIQUES, Technique
 from memkernel.records import Language
 
 _AKIN = 0.4  # Between kernels that share fewer of their lines, any count differs by chance.
+_LONG = 1000  # lines; beyond this, matching the ones that repeat takes quadratic time
 
 
 class Focus(NamedTuple):
@@ -24,7 +25,7 @@ def applied(
 ) -> dict[str, Focus]:
     """`note` is what its author said. `host` keeps only, or leaves out, those of launching code."""
     old, new = ([line.strip() for line in text.split("\n")] for text in (before, after))
-    matcher = SequenceMatcher(None, old, new, False)
+    matcher = SequenceMatcher(None, old, new, len(new) > _LONG)
     edits = [op for op in matcher.get_opcodes() if op[0] != "equal"]
     note = note if matcher.ratio() >= _AKIN else ""
     removed = {line for _, first, last, _, _ in edits for line in range(first, last)}

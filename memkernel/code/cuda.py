@@ -36,6 +36,11 @@ def as_cpp(text: str) -> str:
     """CUDA's own syntax disguised as C++, with everything else where it was."""
 
     def disguise(found: re.Match[str]) -> str:
+        if found[0][0] == "<":  # A launch is a call of a call, with its block size if a number.
+            size = re.search(r",\s*(\d+)\s*[,>]", found[0])
+            blank = re.sub(r"[^\n]", " ", found[0])
+            kept = blank[: size.start(1)] + size[1] + blank[size.end(1) :] if size else blank
+            return f"({kept[1:-1]})"
         word = _SHARED if found[2] == "shared" else "inline" if found[2] else ""
         return word + re.sub(r"[^\n]", " ", found[0])[len(word) :]
 

@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
@@ -26,6 +27,7 @@ _SCAFFOLD = re.compile(r"^main$|(^|_)(test|check|verify|validate|print|rand|init
 _ARITHMETIC = re.compile(r"[-+*/]=|=[^;]*[-*/+(?]|_mm\d*_")
 _DEVICE = re.compile(r"__global__|__device__|<<<|\bcu(da|blas|dnn)[A-Z]")
 _MOST_HELPERS = 30
+_MOST_ON_A_LINE = 10
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,10 @@ def _in_c(text: str, offset: int, strict: bool = False) -> Iterator[Function]:
     error = root.find(kind="ERROR") if strict and not functions else None
     if error and ("__global__" in text or 2 * len(error.text()) > len(text.strip())):
         raise InputError(f"line {error.range().start.line + 1} cannot be parsed as C, C++ or CUDA")
+    starts = Counter(node.range().start.line + offset + 1 for node in functions.values())
+    for line, count in starts.most_common(1):
+        if count > _MOST_ON_A_LINE:  # Kernels are cut out by whole lines.
+            raise InputError(f"line {line} holds {count:,} functions; format the file first")
     kernels: dict[str, Language] = {}
     for name, node in functions.items():
         head = file.lines[file.numbers(name).start : part(node, "body").range().start.line + 1]

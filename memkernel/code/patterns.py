@@ -9,7 +9,19 @@ from ast_grep_py import Config, SgNode
 from memkernel.code.layout import MASK
 from memkernel.code.loops.program import Program
 from memkernel.code.loops.values import is_hot, type_of
-from memkernel.code.syntax import Edit, Grammar, edited, end, in_python, parse, replace, start
+from memkernel.code.syntax import (
+    Edit,
+    Grammar,
+    edited,
+    end,
+    find,
+    in_python,
+    operands,
+    parse,
+    replace,
+    splice,
+    start,
+)
 
 _HOLE = re.compile(r"\$\{(\w+)\}|\$(?:\$\$)?([A-Z_][A-Z0-9_]*)")
 _LOOSE = {"binary_expression", "conditional_expression", "assignment_expression"}
@@ -44,7 +56,10 @@ def matches(
     """Raises ValueError if the rule is not one that ast-grep can read."""
     if isinstance(rule, dict) and "pragma" in rule:
         rule = {"kind": "comment", "regex": rf"^{MASK}#pragma\s+({rule['pragma']})"}
-    config = cast(Config, {"rule": {"pattern": rule} if isinstance(rule, str) else rule})
+    if isinstance(rule, str):
+        spellings = [rule] if in_python(root) else _spellings(rule)
+        rule = {"any": [{"pattern": each} for each in spellings]}
+    config = cast(Config, {"rule": rule})
     try:
         found = root.find_all(config)
     except Exception as error:  # The binding raises nothing more specific.
@@ -60,6 +75,24 @@ def matches(
     ]
 
 
+def _spellings(pattern: str) -> list[str]:
+    """A loop or a branch with and without braces, and with `i++` or `++i`."""
+    if not re.match(r"(for|while|if)\b", pattern):
+        return [pattern]
+    bare = re.sub(r"\{\s*([^;{}]*;)\s*\}", r"\1", pattern)
+    bodies = filter(_is_body, find(parse(bare), "expression_statement"))
+    braced = splice(bare, [replace(body, f"{{ {body.text()} }}") for body in bodies])
+    step = re.compile(r"(?<=;)\s*(?:(\$\w+)\+\+|\+\+(\$\w+))\s*\)")
+    forms = (step.sub(form, x) for x in (bare, braced) for form in (r" \1\2++)", r" ++\1\2)"))
+    return list(dict.fromkeys([pattern, *forms]))
+
+
+def _is_body(node: SgNode) -> bool:
+    """Whether a statement is all that a loop or a branch governs, with no braces."""
+    outer = node.parent() or node
+    return outer.kind() == "else_clause" or node in map(outer.field, ("body", "consequence"))
+
+
 def replacements(found: list[SgNode], template: str) -> Iterator[Edit]:
     """Inner matches come first, so that a hole holds what has been made of them."""
     edits: list[Edit] = []
@@ -69,6 +102,8 @@ def replacements(found: list[SgNode], template: str) -> Iterator[Edit]:
             edits.append(Edit(start(comma), end(match), ""))
             continue
         grammar: Grammar = "python" if in_python(match) else "cpp"
+        if grammar == "cpp" and _is_body(match) and len(operands(parse(text))) > 1:
+            text = f"{{ {text} }}"
         value = parse(f"return {text};", grammar).find(kind="return_statement") if text else None
         loose = value and any(node.kind() in _LOOSE for node in value.children())
         tight = (match.parent() or match).kind() in _TIGHT

@@ -58,6 +58,8 @@ def _git(folder: Path, *arguments: str, protocols: str = "") -> bytes:
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().splitlines() or ["it failed"]
         cause = next((line for line in said if line.startswith("fatal:")), said[-1])
+        if "ambiguous argument 'HEAD'" in cause or "remote ref HEAD" in cause:
+            raise GitError("it has no commits yet")
         raise GitError(f"git: {public(cause.removeprefix('fatal: '))}")
     return done.stdout
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -53,11 +53,12 @@ def _ladders(place: Path, candidates: list[Step]) -> Iterator[Ladder]:
             prefix = step.name[: found.start()]
             if int(found[0]) <= _HIGHEST and not _NOT_A_STEP.search(prefix):
                 groups[prefix].append(Step(int(found[0]), *list(vars(step).values())[1:]))
+    by_name = {step.name: step for step in candidates[::-1]}
     for prefix, group in groups.items():
         # Of two with one number, the plainer name is the step and the other a variant.
         group.sort(key=lambda step: (step.number, -len(step.name)))
         steps = list({step.number: step for step in group}.values())
-        steps[:0] = _start(prefix, steps[0].number, groups, candidates)
+        steps[:0] = _start(prefix, steps[0].number, groups, by_name)
         gaps = [b.number - a.number for a, b in pairwise(steps)]
         related = [likeness(a.kernel, b.kernel) >= _RELATED for a, b in pairwise(steps)]
         if gaps and max(gaps) <= _WIDEST_GAP and sum(related) * 2 > len(related):
@@ -65,11 +66,11 @@ def _ladders(place: Path, candidates: list[Step]) -> Iterator[Ladder]:
 
 
 def _start(
-    prefix: str, first: int, groups: Mapping[str, list[Step]], candidates: Iterable[Step]
+    prefix: str, first: int, groups: Mapping[str, list[Step]], by_name: Mapping[str, Step]
 ) -> list[Step]:
     """The step that a ladder branches from: `gemm2` before `gemm_4x4_3`, or `f` before `f_v2`."""
-    trunks = (group for other, group in groups.items() if other != prefix and other in prefix)
+    trunks = (groups.get(prefix[:length], []) for length in range(len(prefix)))
     before = [step for group in trunks for step in group if step.number == first - 1]
     stem = re.sub(r"[-_]*(v|ver|version|opt)?[-_]?$", "", prefix)
-    plain = [step for step in candidates if step.name in (stem, f"{stem}_naive") and first]
+    plain = [by_name[name] for name in (stem, f"{stem}_naive") if name in by_name and first]
     return before[:1] or [Step(first - 1, *list(vars(step).values())[1:]) for step in plain[:1]]

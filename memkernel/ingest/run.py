@@ -39,7 +39,7 @@ def ingest(memory: MemoryLike, source: str, options: Options) -> dict[str, Any]:
     ladders = list(find_ladders(files))
     for ladder in ladders:
         options.progress(f"comparing the steps from {ladder.steps[0].name}")
-        climb.read(intake, ladder, timings.published(tree, ladder, ladders))
+        climb.read(intake, ladder, timings.published(intake, ladder, ladders))
     try:
         if files or not tree.single:
             history.read(intake, intake.origin.repository or git.Repository(tree.root))

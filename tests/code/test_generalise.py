@@ -50,6 +50,20 @@ def test_a_statement_is_replayed():
     assert replayed(before, after, c("if (y[n] < 0) y[n] = 0;")) == c("y[n] = fmaxf(y[n], 0);")
 
 
+def test_a_loop_is_replayed_however_it_is_braced():
+    before, after = c("while (x[i] > 1) { x[i] -= 1; }"), c("x[i] -= floorf(x[i]);")
+    assert replayed(before, after, c("while (t > 1) t -= 1;")) == c("t -= floorf(t);")
+    before, after = c("for (int k = 0; k < n; k++) y[k] = 0;"), c("bzero(y, 4 * n);")
+    other = c("for (int j = 0; j < 9; ++j) { x[j] = 0; }")
+    assert replayed(before, after, other) == c("bzero(x, 4 * 9);")
+
+
+def test_several_statements_stay_under_their_branch():
+    before, after = c("*y = expf(*x) / (1 + expf(*x));"), c("float e = expf(*x); *y = e / (1 + e);")
+    found = replayed(before, after, c("if (n) t = expf(u) / (1 + expf(u));"))
+    assert "if (n) { float e = expf(u); t = e / (1 + e); }" in " ".join(found.split())
+
+
 def test_triton_is_replayed():
     before, after = triton("1 / (1 + tl.exp(-v))"), triton("tl.sigmoid(v)")
     found = replayed(before, after, triton("v * (1.0 / (1.0 + tl.exp(-w)))"), "triton")

@@ -9,7 +9,18 @@ from hypothesis import strategies as st
 from memkernel import InputError
 from memkernel.ingest import claims
 from memkernel.ingest.git import Repository
-from tests.ingest.repositories import MIT, NORM, SCALE, WIDE, commit, examples, git, read
+from tests.ingest.repositories import (
+    MIT,
+    NORM,
+    PADDED,
+    SCALE,
+    TILED,
+    WIDE,
+    commit,
+    examples,
+    git,
+    read,
+)
 
 
 def test_a_speed_commit_becomes_an_example_with_its_provenance(memory, repository):
@@ -52,6 +63,9 @@ def test_a_speed_commit_becomes_an_example_with_its_provenance(memory, repositor
         ("Support packed inputs", WIDE),
         ('Revert "Go back to scalars, 2x faster"', WIDE),
         ("Vectorise, though it is slower", WIDE),
+        ("Fix a wrong result in the fast path", SCALE.replace("a * x[i]", "a * fabsf(x[i])")),
+        ("Fix a 5% error", WIDE),
+        ("Add a vector load, to fix a crash", WIDE),
         ("Take a bias", WIDE.replace("int n)", "int n, float bias)")),
     ],
 )
@@ -61,6 +75,33 @@ def test_renames_formatting_and_features_yield_nothing(memory, repository, messa
     git(repository, "mv", "scale.cu", "faster.cu")
     commit(repository, "Move it, for speed", {})
     assert read(memory, repository)["added"]["motifs"] == 0
+
+
+LAUNCH = "    scale<<<blocks, 64>>>(x, y, 2, n);\n"
+HOST = SCALE + f"void run(float *x, float *y, int n) {{\n{LAUNCH}}}\n"
+
+
+@pytest.mark.parametrize(
+    ("message", "before", "after", "technique"),
+    [
+        ("Add float4 loads", SCALE, WIDE, "vectorised-access"),
+        ("Fix bank conflicts", TILED, PADDED, "padding"),
+        ("Use 256 threads per block", HOST, HOST.replace("64", "256"), "block-size"),
+        ("Fuse the two launches", HOST.replace(LAUNCH, LAUNCH * 2), HOST, "fusion"),
+    ],
+)
+def test_naming_a_technique_is_enough(memory, repository, message, before, after, technique):
+    commit(repository, "Start", {"kernel.cu": before})
+    commit(repository, message, {"kernel.cu": after})
+    read(memory, repository)
+    assert [example.technique for example in examples(memory, "history")] == [technique]
+
+
+def test_a_gain_is_not_given_to_one_of_several_changes(memory, repository):
+    commit(repository, "Start", {"scale.cu": SCALE, "matmul.cu": TILED})
+    commit(repository, "3x faster", {"scale.cu": WIDE, "matmul.cu": PADDED})
+    read(memory, repository)
+    assert [each.provenance.claimed_speedup for each in examples(memory, "history")] == [None] * 2
 
 
 def test_one_lesson_seen_thrice_is_one_motif(memory, repository):
@@ -158,6 +199,18 @@ def test_a_url_that_cannot_be_cloned_leaves_nothing(memory, tmp_path, scratch_ho
         ("Fuse\n\nForward is 2x faster. Backward is 1.1x faster.", None),
         ("Use 4x4 tiles, faster", None),
         ("From 100 ms to 120 ms", None),
+        ("Tile it, 1,5x faster", 1.5),
+        ("Tile it: 2,4 s -> 1,2 s", 2.0),
+        ("Tile it: 1,200 ms -> 100 ms", None),
+        ("Tile it: up to 3x faster", None),
+        ("Tile it: 2-3x faster", None),
+        ("Unroll (4x)", None),
+        ("Tile it\n\n2x faster than before.", 2.0),
+        ("Tile it\n\n50x faster than the CPU.", None),
+        ("Tile it\n\n-5% speedup", None),
+        ("Tile it\n\nTensor cores could be 4x faster.", None),
+        ("Tile it\n\nCompile time: 200 ms -> 100 ms", None),
+        ("Tile it\n\n2x faster on A100. Slower on H100.", None),
     ],
 )
 def test_a_gain_is_taken_only_when_it_is_plain(message, gain):

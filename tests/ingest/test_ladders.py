@@ -58,7 +58,9 @@ def test_published_timings_decide_and_a_slower_step_is_a_pitfall(memory, reposit
 
 def test_steps_timed_at_different_sizes_are_not_compared(memory, repository):
     readme = "| Kernel | N | ms |\n|-|-|-|\n| 1 | 4096 | 9 |\n| 2 | 512 | 1 |\n"
-    assert read(memory, write(repository, LADDER | {"README.md": readme}))["added"]["attempts"] == 0
+    summary = read(memory, write(repository, LADDER | {"README.md": readme}))
+    assert summary["added"]["attempts"] == 0
+    assert "line 1 are not used: its rows differ in size" in summary["skipped"][0]["reason"]
 
 
 def test_numbered_functions_take_their_notes_from_the_header(memory, repository):
@@ -97,6 +99,7 @@ def test_what_cannot_be_read_is_skipped_with_its_reason(memory, repository, tmp_
         "latin.cu": f"\n// caf\xe9\n{SCALE}".encode("latin-1"),
         "broken.py": "import triton\ndef (",
         "broken.cu": "__global__ ) }{ ((",
+        "line.cu": SCALE.partition("\n")[2].replace("\n", "") * 20,
         "windows.cu": ("\ufeff" + SCALE.replace("\n", "\r\n")).encode(),
         "wide.py": NORM.encode("utf-16"),
         ".hidden/k.cu": TILED,
@@ -110,6 +113,7 @@ def test_what_cannot_be_read_is_skipped_with_its_reason(memory, repository, tmp_
     expected = {
         "binary.cu": "not a text file",
         "huge.cu": "1,000,000",
+        "line.cu": "line 1 holds 20 functions",
         "latin.cu": "UTF-8, at line 2",
     }
     expected |= {"broken.py": "line 2", "broken.cu": "parsed", "link.cu": "link", "folder": "link"}
@@ -117,3 +121,63 @@ def test_what_cannot_be_read_is_skipped_with_its_reason(memory, repository, tmp_
     assert all(expected[path] in reason for path, reason in reasons.items())
     assert [kernel.name for kernel in memory.kernels()] == ["rms_norm", "scale"]
     assert memory.kernels()[1].source == SCALE.partition("\n")[2]
+
+
+def gains(memory):
+    return [attempt.speedup.parent for attempt in memory.attempts()[::-1]][1:]
+
+
+@pytest.mark.parametrize(
+    ("heading", "slow", "fast", "gain"),
+    [
+        ("Zeit (ms)", "2,5", "1,250", 2),
+        ("ms", "1.250,0", "625,0", 2),
+        ("ms", "8", "1,250", None),
+        ("ns", "2,500", "1,250", 2),
+        ("GFLOPS", "950", "1,900", 2),
+        ("GFLOPS", "950", "1.900", None),
+        ("GFLOP / s", "100", "200", 2),
+        ("Tokens per sec", "1 000", "2 000", 2),
+        ("Throughput", "600 GFLOP/s", "1.2 TFLOP/s", 2),
+        ("Time", "2 min", "60 s", 2),
+        ("Time", "2 h", "60 s", None),
+        ("Time (s)", "2e-3 \u00b1 0.0001", "1e-3 (best)", 2),
+        ("Speedup", "1.0x", "2x", 2),
+        ("Speedup vs previous", "1.5x", "3x", None),
+        ("Relative error", "0.001", "0.002", None),
+        ("Compile time (s)", "4", "2", None),
+        ("cuBLAS (ms)", "4", "2", None),
+        ("GFLOP", "100", "200", None),
+        ("ms", "4", "2 (wrong result)", None),
+    ],
+)
+def test_a_figure_is_read_rightly_or_not_at_all(memory, repository, heading, slow, fast, gain):
+    files = {"v1.cu": SCALE, "v2.cu": WIDE, "README.md": table(heading, slow, fast)}
+    read(memory, write(repository, files))
+    assert gains(memory) == pytest.approx([gain] if gain else [])
+
+
+@pytest.mark.parametrize(
+    ("readme", "expected"),
+    [
+        ("| Threads | ms |\n|-|-|\n| 1 | 8 |\n| 2 | 4 |", []),
+        ("| Kernel | ms |\n|-|-|\n| v1 (fp32) | 8 |\n| v2 (fp16) | 4 |", []),
+        ("| Kernel | ms |\n|-|-|\n| v1 (A100) | 8 |\n| v2 (H100) | 4 |", []),
+        ("| Kernel | Size (MB) | ms |\n|-|-|-|\n| v1 | 64 | 8 |\n| v2 | 32 | 4 |", []),
+        ("| # | Kernel | ms |\n|-|-|-|\n| 1 | plain | 4 |\n| 2 | wide | 8 |", [0.5]),
+        ("| # | Kernel | ms |\n|-|-|-|\n| 1 | wide | 4 |\n| 2 | plain | 8 |", [2]),
+    ],
+)
+def test_a_row_must_be_a_step_timed_like_the_others(memory, repository, readme, expected):
+    files = {"v1_plain.cu": SCALE, "v2_wide.cu": WIDE, "README.md": readme}
+    read(memory, write(repository, files))
+    assert gains(memory) == expected
+
+
+def test_a_table_is_given_only_to_the_ladder_that_it_is_about(memory, repository):
+    files = {"scale/v1.cu": SCALE, "scale/v2.cu": WIDE, "mm/v1.cu": NAIVE, "mm/v2.cu": COALESCED}
+    rows = "\n\n| Version | ms |\n|-|-|\n| v1 | 8 |\n| v2 | {} |\n\n"
+    readme = f"# Results{rows.format(1)}## Matmul{rows.format(2)}"
+    read(memory, write(repository, files | {"README.md": readme}))
+    found = {each.technique: each.provenance.claimed_speedup for each in examples(memory, "ladder")}
+    assert found == {"coalescing": 4, "vectorised-access": None}
