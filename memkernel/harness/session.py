@@ -161,8 +161,8 @@ def setting_of(attempt: Attempt) -> dict[str, Any]:
 def is_problem(source: str) -> bool:
     try:
         nodes = parse(source).body
-    except InputError:
-        return False
+    except InputError:  # Then it is refused as one, with its line, and not read as a kernel.
+        return "def get_inputs" in source and "ModelNew" not in source
     names = {node.name for node in nodes if isinstance(node, ast.ClassDef | ast.FunctionDef)}
     return {"Model", "get_inputs"} <= names and "ModelNew" not in names
 

@@ -187,3 +187,8 @@ def test_help_imports_nothing_heavy():
     script = "import sys, memkernel.cli.app; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not modules & {"torch", "numpy", "pydantic", "sqlalchemy", "chromadb"}
+
+
+def test_suggest_names_the_line_of_a_problem_that_does_not_parse():
+    Path("pasted.py").write_text(PROBLEMS["relu"].replace("import torch", "import\u00a0torch"))
+    assert "line 2" in run("suggest", "pasted.py", status=2)
