@@ -43,6 +43,7 @@ from memkernel.records import (
     Wording,
 )
 from memkernel.retrieval import learning, restoring, retracting
+from memkernel.retrieval.cards import Cards
 from memkernel.retrieval.question import Question
 from memkernel.retrieval.search import Search
 from memkernel.retrieval.suggest import suggest
@@ -85,6 +86,7 @@ class Memory:
         motifs.load_starters(self._database)
         self._search = Search(self._database, settings)
         self._values = Values()
+        self._cards = Cards(self._values)
         self._reporter = "local"
         self._most: Trust = "verified"
 
@@ -130,7 +132,7 @@ class Memory:
             error=error,
             k=k,
         )
-        return suggest(self._database, self._search, self._values, question, self._reporter)
+        return suggest(self._database, self._search, self._cards, question, self._reporter)
 
     @_checked
     def rank(

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlmodel import Session, col, select
 
-from memkernel.knowledge.database import find, tick
+from memkernel.knowledge.database import find, rows_among, tick
 from memkernel.knowledge.descriptions import TASKS, store_description
 from memkernel.knowledge.hardware import spelling
 from memkernel.knowledge.tables import (
@@ -31,6 +31,10 @@ CONFIRMATIONS = {"confirm": "verified", "report": "reported", "claim": "claimed"
 def task_id(task: Task) -> str:
     # Without defaults, so that ids survive a new optional field.
     return digest(task.model_dump(mode="json", exclude_defaults=True))
+
+
+def kernel_id(language: str, source: str | None, params: Json) -> str:
+    return digest({"language": language, "source": source, "params": params})
 
 
 def ops_id(task: Task) -> str | None:
@@ -67,10 +71,23 @@ def add_fact(session: Session, subject: str, kind: str, body: Json) -> None:
 
 
 def view(session: Session, row: AttemptRow) -> Attempt:
-    kernel = session.get_one(KernelRow, row.kernel)
+    task = Task(**session.get_one(TaskRow, row.task).body)
+    return _view(row, task, session.get_one(KernelRow, row.kernel))
+
+
+def views(session: Session, rows: Sequence[AttemptRow]) -> list[Attempt]:
+    """In two statements, for attempts that are stored already."""
+    tasks = rows_among(session, TaskRow, TaskRow.id, {row.task for row in rows})
+    kernels = rows_among(session, KernelRow, KernelRow.id, {row.kernel for row in rows})
+    task_of = {task.id: Task(**task.body) for task in tasks}
+    kernel_of = {kernel.id: kernel for kernel in kernels}
+    return [_view(row, task_of[row.task], kernel_of[row.kernel]) for row in rows]
+
+
+def _view(row: AttemptRow, task: Task, kernel: KernelRow) -> Attempt:
     return Attempt(
         **(row.report | row.standing),
-        task=Task(**session.get_one(TaskRow, row.task).body),
+        task=task,
         source=kernel.source,
         params=kernel.params,
         id=row.id,
@@ -190,4 +207,4 @@ def listing(
         )
         query = query.where(col(AttemptRow.id).in_(credited))
     page = query.order_by(col(AttemptRow.seq).desc()).limit(limit).offset(offset)
-    return [view(session, row) for row in session.exec(page).all()]
+    return views(session, session.exec(page).all())

@@ -46,15 +46,16 @@ class Batch:
         self._session = session
         self._views: dict[str, Attempt] = {}
         self._kernels: dict[str, Json] = {}
-        self._tasks: dict[int, str] = {}
+        tasks = {id(arrival.report.task): arrival.report.task for arrival in arrivals}
+        self._tasks = {key: attempts.task_id(task) for key, task in tasks.items()}
         self._keyed: dict[tuple[str, str | None], Json] = {}
         self._rows: dict[str, Json] = {}
         self._stored: set[str] = set()
         tick(session)  # Locks out other writers before anything is read.
         self._prefetch(arrivals)
         self.ids = [self._earlier(arrival) or self._append(arrival) for arrival in arrivals]
-        for id in among(session, KernelRow.id, KernelRow.id, self._kernels):
-            del self._kernels[id]
+        for stored in among(session, KernelRow.id, KernelRow.id, self._kernels):
+            del self._kernels[stored]
         session.flush()
         insert_all(session, KernelRow, list(self._kernels.values()))
         insert_all(session, AttemptRow, list(self._rows.values()))
@@ -80,7 +81,8 @@ class Batch:
         parents = {name for r in reports for name in (r.parent, r.parent_key) if name}
         kernels = (row.kernel for row in rows if row.id in parents or row.key in parents)
         among(session, KernelRow, KernelRow.id, kernels)
-        among(session, TaskRow, TaskRow.id, (row.task for row in rows))
+        tasks = [*self._tasks.values(), *(row.task for row in rows)]
+        self._known_tasks = {task.id for task in among(session, TaskRow, TaskRow.id, tasks)}
         among(session, MotifRow, MotifRow.id, (id for r in reports for id in r.applied))
         among(session, SuggestionRow, SuggestionRow.id, (r.suggestion for r in reports))
         ids = (arrival.id for arrival in arrivals)
@@ -165,13 +167,14 @@ class Batch:
 
     def _content(self, report: Report) -> Json:
         """The columns in which a retry must agree."""
-        if id(report.task) not in self._tasks:
-            self._tasks[id(report.task)] = attempts.store_task(self._session, report.task)[0]
+        task = self._tasks[id(report.task)]
+        if task not in self._known_tasks:
+            self._known_tasks.add(attempts.store_task(self._session, report.task)[0])
         kernel = {"language": report.language, "source": report.source, "params": report.params}
-        kernel_id = digest(kernel)
+        kernel_id = attempts.kernel_id(report.language, report.source, report.params)
         self._kernels.setdefault(kernel_id, kernel | {"id": kernel_id})
         body = report.model_dump(mode="json", include=_BODY, exclude_defaults=True)
-        return {"task": self._tasks[id(report.task)], "kernel": kernel_id, "report": body}
+        return {"task": task, "kernel": kernel_id, "report": body}
 
 
 def _as_row(columns: Json) -> AttemptRow:

@@ -32,10 +32,10 @@ class Change:
 
 
 def read_change(session: Session, child: Attempt, parent: Attempt | None) -> Change:
-    situation = Situation(task=child.task, hardware=child.hardware)
     if child.left_to_library and child.language != "torch":
-        return Change(situation)
+        return Change(Situation(task=child.task, hardware=child.hardware))
     if parent is None or parent.language != child.language:
+        situation = Situation(task=child.task, hardware=child.hardware)
         return Change(situation, dict.fromkeys(child.applied), code=True)
     situation = Situation(
         task=child.task,
@@ -58,7 +58,7 @@ def read_change(session: Session, child: Attempt, parent: Attempt | None) -> Cha
             found = _tuning(parent, child, tuned)
     if not credited and child.stage == "repair" and child.verdict == "passed":
         found = _repair(parent, child)
-    examples = {row.id: _example(Lesson(**row.body), parent, child) for row in credited}
+    examples = {row.id: _example(row, parent, child) for row in credited}
     return Change(situation, examples | found, params=bool(tuned), code=edited)
 
 
@@ -168,12 +168,12 @@ def _move(name: str, old: float | str, new: float | str) -> str:
     return f"raise {name}" if new > old else f"lower {name}"
 
 
-def _example(lesson: Lesson, parent: Attempt, child: Attempt) -> Lesson | None:
+def _example(motif: MotifRow, parent: Attempt, child: Attempt) -> Lesson | None:
     if not (parent.source and child.source):
         return None
     before, after = excerpt(parent.source, child.source, child.language)
     update = {"before": before, "after": after, "provenance": _provenance(child)}
-    return lesson.model_copy(update=update) if before or after else None
+    return Lesson(**motif.body).model_copy(update=update) if before or after else None
 
 
 def _essence(old: str, new: str) -> list[list[str]]:

@@ -1,5 +1,6 @@
 """Opening the database, and its transactions."""
 
+import json
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
+from pydantic_core import PydanticSerializationError, from_json, to_json
 from sqlalchemy import (
     URL,
     Connection,
@@ -38,6 +40,13 @@ from memkernel.knowledge.tables import (
 REVISION = "0001"  # Known here so that opening a current store need not import Alembic.
 _WAIT_SECONDS = 30
 _MOST_BOUND = 10_000  # Values in one statement; each database has its limit.
+_PRAGMAS = (
+    "journal_mode=WAL",
+    "synchronous=FULL",
+    "foreign_keys=ON",
+    "cache_size=-16000",  # In KiB. Ids are random, so a batch touches pages all over each index.
+    "wal_autocheckpoint=8000",  # In pages. One that many commits wrote is then copied only once.
+)
 _RESTORE = "Restore it from a backup, or set MEMKERNEL_HOME to another folder."
 _WRITABLE = "Make it writable, or set MEMKERNEL_HOME to another folder."
 _REMEDIES = {
@@ -75,6 +84,9 @@ class Database:
             URL.create("sqlite", database=str(self.path)),
             connect_args={"timeout": _WAIT_SECONDS, "isolation_level": None},
             max_overflow=-1,
+            pool_use_lifo=True,  # A connection loses its cached pages when another one writes.
+            json_serializer=_dumps,
+            json_deserializer=_loads,
         )
         event.listen(self._engine, "connect", _set_pragmas)
         try:
@@ -141,8 +153,23 @@ class Database:
 
 
 def _set_pragmas(connection: sqlite3.Connection, _: Any) -> None:
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+    for pragma in _PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _dumps(value: Any) -> str:
+    """Several times quicker than `json`, which is left only the texts that are not Unicode."""
+    try:
+        return to_json(value).decode()
+    except PydanticSerializationError:
+        return json.dumps(value)
+
+
+def _loads(stored: str) -> Any:
+    try:
+        return from_json(stored)
+    except ValueError:
+        return json.loads(stored)
 
 
 def _revision(connection: Connection) -> str | None:
@@ -163,17 +190,39 @@ def among(
     session: Session, what: Any, column: Any, values: Iterable[Any], **equal: Any
 ) -> list[Any]:
     """Selects `what` where the column has any of the values. `session.get` then needs no SQL."""
-    wanted, query = [value for value in set(values) if value], _among(what, column, *equal)
     found: list[Any] = []
-    for start in range(0, len(wanted), _MOST_BOUND):
-        found += session.scalars(query, equal | {"wanted": wanted[start : start + _MOST_BOUND]})
+    for several, wanted in _parts([value for value in set(values) if value]):
+        found += session.scalars(_among(what, column, several, *equal), equal | {"wanted": wanted})
     return found
 
 
+def rows_among(session: Session, what: Any, column: Any, values: Iterable[Any]) -> list[Any]:
+    """As `among`, for a table or a tuple of columns, in read-only rows: many times quicker."""
+    parts = _parts(list(values))
+    return [
+        row
+        for several, wanted in parts
+        for row in run(session, _among(what, column, several), wanted=wanted)
+    ]
+
+
+def run(session: Session, query: Any, **values: Any) -> Sequence[Any]:
+    """The rows of a statement that was built once. It does not see changes that await a flush."""
+    return session.connection().execute(query, values).all()
+
+
+def _parts(values: list[Any]) -> list[tuple[bool, Any]]:
+    if len(values) == 1:  # The usual case, and a list makes SQLAlchemy write the SQL again.
+        return [(False, values[0])]
+    return [(True, values[at : at + _MOST_BOUND]) for at in range(0, len(values), _MOST_BOUND)]
+
+
 @cache  # Building a statement takes longer than running it.
-def _among(what: Any, column: Any, *equal: str) -> Any:
-    query = select(what).filter_by(**{name: bindparam(name) for name in equal})
-    return query.where(column.in_(bindparam("wanted", expanding=True)))
+def _among(what: Any, column: Any, several: bool, *equal: str) -> Any:
+    columns: Any = what if isinstance(what, tuple) else (what,)
+    query = select(*columns).filter_by(**{name: bindparam(name) for name in equal})
+    wanted: Any = bindparam("wanted", expanding=several)
+    return query.where(column.in_(wanted) if several else column == wanted)
 
 
 _insert = cache(insert)

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import bindparam, distinct, func
+from sqlalchemy import bindparam, distinct, func, update
 from sqlmodel import Session, col, select
 
 from memkernel.knowledge import motifs
 from memkernel.knowledge.change import Change
-from memkernel.knowledge.database import among, insert_all
+from memkernel.knowledge.database import among, insert_all, rows_among, run
 from memkernel.knowledge.tables import (
     AttemptRow,
     CreditRow,
@@ -27,6 +27,15 @@ _TALLY = ("motif", "finding", "task", "device")
 _TALLIES = select(TallyRow).where(
     *(getattr(TallyRow, name).in_(bindparam(name, expanding=True)) for name in _TALLY)
 )
+_OF_MOTIFS = col(TallyRow.motif).in_(bindparam("ids", expanding=True)), col(TallyRow.attempts) > 0
+_SUMMED = col(TallyRow.motif), col(TallyRow.finding), col(TallyRow.device)
+_SUMS = select(*_SUMMED, func.sum(TallyRow.attempts)).where(*_OF_MOTIFS).group_by(*_SUMMED)
+_TASKS = (
+    select(TallyRow.motif, func.count(distinct(col(TallyRow.task))))
+    .where(*_OF_MOTIFS, col(TallyRow.finding).in_(("win", "loss")))
+    .group_by(TallyRow.motif)
+)
+_TOUCH = update(MotifRow).filter_by(id=bindparam("motif")).values(changes=col(MotifRow.changes) + 1)
 
 
 @dataclass
@@ -84,6 +93,8 @@ class Ledger:
     def close(self) -> None:
         insert_all(self._session, ExampleRow, self._examples)
         insert_all(self._session, CreditRow, self._credits)
+        if touched := [{"motif": id} for id in {key[0] for key in self._steps}]:
+            self._session.connection().execute(_TOUCH, touched)
         columns = [list(set(column)) for column in zip(*self._steps, strict=True)]
         wanted = dict(zip(_TALLY, columns, strict=False))
         rows = self._session.scalars(_TALLIES, wanted).all() if wanted else []
@@ -158,18 +169,14 @@ def _ignored(session: Session, row: AttemptRow, change: Change) -> list[str]:
 
 def tallies(session: Session, ids: Sequence[str]) -> dict[str, Tally]:
     found = {id: Tally() for id in ids}
-    wanted = col(TallyRow.motif).in_(ids) & (col(TallyRow.attempts) > 0)
-    key = (col(TallyRow.motif), col(TallyRow.finding), col(TallyRow.device))
-    sums = select(*key, func.sum(TallyRow.attempts)).where(wanted).group_by(*key)
-    for id, finding, device, attempts in session.exec(sums):
+    if not ids:
+        return found
+    for id, finding, device, attempts in run(session, _SUMS, ids=ids):
         found[id].findings[finding] += attempts
         if finding in ("win", "loss", "inconclusive"):
             found[id].devices.add(device)
-    tasks = select(TallyRow.motif, func.count(distinct(col(TallyRow.task))))
-    decided = tasks.where(wanted, col(TallyRow.finding).in_(("win", "loss")))
-    for id, count in session.exec(decided.group_by(TallyRow.motif)):
+    for id, count in run(session, _TASKS, ids=ids):
         found[id].tasks = count
-    seen = select(MotifRow.id, MotifRow.sightings).where(col(MotifRow.id).in_(ids))
-    for id, count in session.exec(seen):
+    for id, count in rows_among(session, (MotifRow.id, MotifRow.sightings), MotifRow.id, ids):
         found[id].examples = count
     return found

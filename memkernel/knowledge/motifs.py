@@ -96,11 +96,13 @@ def load_starters(database: Database) -> None:
             return
     lessons = {id: lesson for name in sorted(texts) for id, lesson in _read(name, texts[name])}
     with database.write() as session:
+        loaded = {row.name: row for row in session.exec(select(SettingRow))}
         for id, lesson in lessons.items():
+            mark = loaded.get(f"starter {id}") or SettingRow(name=f"starter {id}", value="")
             # A starter that has been reworded here keeps its words until it changes itself.
-            if setting(session, f"starter {id}") != (current := digest(body(lesson))):
+            if mark.value != (current := digest(body(lesson))):
                 save(session, id, lesson)
-                session.merge(SettingRow(name=f"starter {id}", value=current))
+                session.add(mark.sqlmodel_update({"value": current}))
         for row in session.exec(select(MotifRow).filter_by(origin="starter")):
             row.withdrawn = row.id not in lessons
         session.merge(SettingRow(name="starters", value=digest(texts)))

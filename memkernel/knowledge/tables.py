@@ -10,15 +10,16 @@ import secrets
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Index, MetaData, UniqueConstraint
+from sqlalchemy import JSON, BigInteger, Index, MetaData, UniqueConstraint, column
 from sqlmodel import Field, SQLModel
 
 Json = dict[str, Any]
+_canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
 def digest(*parts: object) -> str:
     """An id that follows from content."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]
 
 
 def new_id(prefix: str) -> str:
@@ -177,6 +178,8 @@ class MotifRow(Row, table=True):
     retracted: bool = False
     withdrawn: bool = False  # What it rested on has gone: its last example, or its starter file.
     merged_into: str | None = Field(default=None, foreign_key="motifs.id")
+    # Rises whenever the row or the motif's credits change, so that a reader can keep what it read.
+    changes: int = Field(default=0, sa_column_kwargs={"onupdate": column("changes") + 1})
 
 
 class VersionRow(Row, table=True):

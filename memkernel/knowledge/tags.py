@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from importlib.resources import files
 from itertools import pairwise
 
@@ -34,8 +34,12 @@ _NEEDED_BY = {
 
 def task_ops(task: Task) -> list[str]:
     """The task's ops, each once; failing that, those that its name mentions."""
-    ops = {op.lower().removeprefix("aten.").removeprefix("aten::").strip("_") for op in task.ops}
-    return sorted(ops or {word for word in _words(task.name) if _family(word)})
+    return sorted({*map(_op, task.ops)} or {word for word in _words(task.name) if _family(word)})
+
+
+@lru_cache(maxsize=4096)
+def _op(name: str) -> str:
+    return name.lower().removeprefix("aten.").removeprefix("aten::").strip("_")
 
 
 def name_words(name: str) -> list[str]:
@@ -106,7 +110,11 @@ class Situation:
         self.tags = frozenset(tags)
         self.known = known | set(map(kind, tags))
         self._source = source or ""
-        self._lacks = _lacking(task) if task and task.ops and not source else set()
+        self._task = task
+
+    @cached_property
+    def _lacks(self) -> set[str]:
+        return _lacking(self._task) if self._task and self._task.ops and not self._source else set()
 
     def of_kind(self, *kinds: str) -> list[str]:
         return sorted(tag for tag in self.tags if kind(tag) in kinds)
@@ -132,6 +140,7 @@ def _lacking(task: Task) -> set[str]:
     return needs | ({"has:reduction", "has:several-passes"} if families <= _ELEMENTWISE else set())
 
 
+@lru_cache(maxsize=4096)
 def kind(tag: str) -> str:
     return tag.partition(":")[0]
 

@@ -1,15 +1,14 @@
 """Keeps each block's statistics in SQL, in step with the attempts, and solves them lazily."""
 
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from sqlalchemy import delete, func
+from sqlalchemy import bindparam, delete, func
 from sqlmodel import Session, col, select
 
-from memkernel.knowledge.database import among, insert_all, tick
+from memkernel.knowledge.database import among, insert_all, rows_among, run, tick
 from memkernel.knowledge.tables import (
     AttemptRow,
     BlockRow,
@@ -20,13 +19,25 @@ from memkernel.knowledge.tables import (
     digest,
 )
 from memkernel.retrieval import regression
-from memkernel.retrieval.regression import UNIT, Features, Posterior
+from memkernel.retrieval.recent import Recent
+from memkernel.retrieval.regression import UNIT, Features, Mean, Term
 
 _MOST_REPEATS = 1.5  # What any number of observations in one group are worth, relative to one.
-_MOST_SOLVED = 512
+_MOST_BYTES = 100_000_000  # Of solved blocks.
 _MOST_WAITING = 64
-_Term = tuple[Any, int, int]  # Features as pairs, a weight and a target.
+_Term = tuple[Any, int, int]  # Features as their slots and their values, a weight and a target.
 _Sums = tuple[int, int, int]  # A group's size, weight and weighted target.
+_NAMES: Any = bindparam("names", expanding=True)
+_SEQS = (
+    select(BlockRow.name, BlockRow.seq)
+    .where(col(BlockRow.name).in_(_NAMES))
+    .union_all(
+        select(TermsRow.block, func.max(TermsRow.seq))
+        .where(col(TermsRow.block).in_(_NAMES))
+        .group_by(TermsRow.block)
+    )
+)
+Solved = TypeVar("Solved", bound=Mean)
 
 
 class Observation(NamedTuple):
@@ -39,9 +50,10 @@ class Observation(NamedTuple):
 def observe(session: Session, observed: Iterable[tuple[AttemptRow, Observation]]) -> None:
     groups, stored = {}, []
     for row, (block, features, weight, target) in observed:
-        pairs = sorted(pair for pair in features.items() if pair[1])
-        id = digest(row.reporter, row.reported_trust, row.task, block, pairs)
-        groups[id] = {"id": id, "block": block, "features": pairs}
+        slots = sorted(filter(features.get, features))
+        lists = slots, [features[slot] for slot in slots]  # Far quicker to read than pairs.
+        id = digest(row.reporter, row.reported_trust, row.task, block, lists)
+        groups[id] = {"id": id, "block": block, "features": lists}
         units = {"weight": max(round(weight * UNIT), 1), "target": round(target * UNIT)}
         stored.append({"attempt": row.id, "group": id, **units})
     _shift(session, groups, stored, +1)
@@ -93,8 +105,11 @@ def statistics(session: Session, name: str, new: Sequence[_Term] = ()) -> bytes:
     """Those of the block, with the terms that wait and the new ones."""
     block = session.get(BlockRow, name)
     waiting = among(session, TermsRow.terms, TermsRow.block, [name])
-    terms = [(dict(pairs), weight, target) for pairs, weight, target in chain(*waiting, new)]
-    return regression.add_all(block.statistics if block else b"", terms)
+    return regression.add_all(block.statistics if block else b"", _read(chain(*waiting, new)))
+
+
+def _read(terms: Iterable[_Term]) -> list[Term]:
+    return [(dict(zip(*lists, strict=True)), weight, target) for lists, weight, target in terms]
 
 
 def _plus(a: _Sums, b: _Sums) -> _Sums:
@@ -108,31 +123,27 @@ def _pooled(size: int, weight: int, weighted_target: int) -> tuple[int, int]:
     return round(worth * weight / size), round(weighted_target / weight)
 
 
-class Solver:
+class Solver(Generic[Solved]):
     """Solves a block again only when some process has changed it."""
 
-    def __init__(self, solve: Callable[[bytes], Posterior]) -> None:
+    def __init__(self, solve: Callable[[bytes, Sequence[Term]], Solved]) -> None:
         self._solve = solve
-        self._empty = solve(b"")
-        self._solved: dict[str, tuple[int, Posterior]] = {}  # Least recently used first.
-        self._lock = threading.Lock()
+        self._empty = solve(b"", ())
+        self._recent: Recent[str, Solved] = Recent(_MOST_BYTES)
 
-    def posteriors(self, session: Session, names: Iterable[str]) -> dict[str, Posterior]:
-        found = dict.fromkeys(names, self._empty)
-        added = select(BlockRow.name, BlockRow.seq).where(col(BlockRow.name).in_(found))
-        waiting = select(TermsRow.block, func.max(TermsRow.seq)).group_by(TermsRow.block)
-        waiting = waiting.where(col(TermsRow.block).in_(found))
-        current = dict([*session.exec(added), *session.exec(waiting)])  # What waits is newer.
-        with self._lock:
-            for name, seq in current.items():
-                found[name] = self._posterior(session, name, seq)
-        return found
-
-    def _posterior(self, session: Session, name: str, seq: int) -> Posterior:
-        solved_at, posterior = self._solved.pop(name, (0, self._empty))
-        if solved_at != seq:
-            posterior = self._solve(statistics(session, name))
-        self._solved[name] = (seq, posterior)
-        if len(self._solved) > _MOST_SOLVED:
-            del self._solved[next(iter(self._solved))]
-        return posterior
+    def posteriors(self, session: Session, names: Sequence[str]) -> list[Solved]:
+        # In order, so that each block is left with its newest seq.
+        seqs = dict(sorted(map(tuple, run(session, _SEQS, names=names)))) if names else {}
+        found = self._recent.current(seqs)
+        stale: dict[str, list[Term]] = {name: [] for name in seqs if name not in found}
+        added = dict(
+            rows_among(session, (BlockRow.name, BlockRow.statistics), BlockRow.name, stale)
+        )
+        for name, terms in rows_among(
+            session, (TermsRow.block, TermsRow.terms), TermsRow.block, stale
+        ):
+            stale[name] += _read(terms)
+        for name, waiting in stale.items():
+            solved = self._solve(added.get(name, b""), waiting)
+            found[name] = self._recent.keep(name, seqs[name], solved, solved.size)
+        return [found.get(name, self._empty) for name in names]

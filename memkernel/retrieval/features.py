@@ -100,9 +100,16 @@ def value_features(situation: Situation, params: Params) -> Features:
     return features
 
 
-@lru_cache(maxsize=_REMEMBERED)
 def _of_kind(tags: frozenset[str], name: str) -> list[str]:
-    return sorted(tag for tag in tags if kind(tag) == name)
+    return _by_kind(tags).get(name, [])
+
+
+@lru_cache(maxsize=256)
+def _by_kind(tags: frozenset[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for tag in sorted(tags):
+        found.setdefault(kind(tag), []).append(tag)
+    return found
 
 
 @lru_cache(maxsize=_REMEMBERED)

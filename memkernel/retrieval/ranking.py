@@ -4,19 +4,20 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from sqlmodel import Session, col
+from sqlalchemy import bindparam, union_all
+from sqlmodel import Session, col, select
 
 from memkernel.code import rewrite
 from memkernel.code.techniques import TECHNIQUES
-from memkernel.knowledge import motifs
-from memkernel.knowledge.distil import Tally, tallies
+from memkernel.knowledge.database import run
+from memkernel.knowledge.distil import Tally
 from memkernel.knowledge.hardware import read_hardware
 from memkernel.knowledge.tables import MotifRow
 from memkernel.records import Item, Motif, Q
+from memkernel.retrieval.cards import Card, Cards
 from memkernel.retrieval.embedding import Vectors
 from memkernel.retrieval.question import Reading
 from memkernel.retrieval.search import Search
-from memkernel.retrieval.values import Values
 from memkernel.retrieval.wording import overlap
 
 _NEAREST, _PROVEN, _SEEN = 100, 50, 100
@@ -36,6 +37,20 @@ _PATIENCE = 20  # Being ignored this often for each use costs half of `_MOST_NEG
 _MOST_NEGLECT = 0.7
 _WAYS = {"win": "faster", "loss": "slower"}
 _UNRELATED = 0.2  # Below this similarity, a motif does not answer a text.
+_STANDING = (
+    select(MotifRow.id, MotifRow.changes)
+    .filter_by(retracted=False, withdrawn=False)
+    .where(col(MotifRow.language).in_(bindparam("languages", expanding=True)))
+)
+_WINS, _SIGHTINGS = col(MotifRow.wins), col(MotifRow.sightings)
+# The nearest motifs, those with the most wins or examples, and the starter motifs.
+_GATHER = union_all(
+    _STANDING.where(col(MotifRow.description).in_(bindparam("nearest", expanding=True))),
+    _STANDING.where(_WINS > 0).order_by(_WINS.desc()).limit(_PROVEN).subquery().select(),
+    _STANDING.where(_SIGHTINGS > 0).order_by(_SIGHTINGS.desc()).limit(_SEEN).subquery().select(),
+    _STANDING.filter_by(id=bindparam("repair")),
+    _STANDING.filter_by(origin="starter"),
+)
 
 
 @dataclass(frozen=True)
@@ -48,47 +63,30 @@ class Candidate:
 
 
 def candidates(
-    session: Session, search: Search, values: Values, reading: Reading, vector: Vectors, k: int
+    session: Session, search: Search, cards: Cards, reading: Reading, vector: Vectors, k: int
 ) -> list[Candidate]:
-    rows = _gather(session, search, reading, vector, k)
-    fitting = [
-        motif
-        for motif in map(motifs.view, rows.values())
-        if motif.stage in reading.stages
-        and reading.situation.allows(motif.requires, motif.excludes)
-        and (_replays(reading, motif) is not False or motif.technique in TECHNIQUES)
-    ]
-    cosines = search.similarity(session, [row.description for row in rows.values()], vector)
-    similarities = [
-        cosines.get(rows[motif.id].description, 0) + _WORDS * shared
-        for motif, shared in zip(fitting, overlap(reading.description, fitting), strict=True)
-    ]
-    forecasts = values.of_motifs(session, fitting, reading.situation)
-    counted = tallies(session, [motif.id for motif in fitting]).values()
-    only_words = reading.worded and not {"op", "uses"} & reading.situation.known
-    return [
-        Candidate(motif, q, tally, near, _score(reading, rows[motif.id], motif, q, tally, near))
-        for motif, q, tally, near in zip(fitting, forecasts, counted, similarities, strict=True)
-        if near >= _UNRELATED or not only_words
-    ]
-
-
-def _gather(
-    session: Session, search: Search, reading: Reading, vector: Vectors, k: int
-) -> dict[str, MotifRow]:
-    """The nearest motifs, those with the most wins or examples, and the starter motifs."""
-    nearest = search.nearest(session, reading.languages, vector, _NEAREST + k)
-    standing = motifs.standing().where(col(MotifRow.language).in_(reading.languages))
-    wins, seen = col(MotifRow.wins), col(MotifRow.sightings)
-    queries = (
-        standing.where(col(MotifRow.description).in_(nearest)),
-        standing.where(wins > 0).order_by(wins.desc()).limit(_PROVEN),
-        standing.where(seen > 0).order_by(seen.desc()).limit(_SEEN),
-        standing.where(MotifRow.id == reading.repair),
-        standing.where(MotifRow.origin == "starter"),
+    nearest = list(search.nearest(session, reading.languages, vector, _NEAREST + k))
+    rows = run(
+        session, _GATHER, languages=reading.languages, nearest=nearest, repair=reading.repair
     )
-    rows = [row for query in queries for row in session.exec(query)]
-    return {row.id: row for row in sorted(rows, key=lambda row: row.seq)}
+    fitting = [
+        card
+        for card in cards.read(session, dict(rows))
+        if (motif := card.motif).stage in reading.stages
+        and reading.situation.allows(motif.requires, motif.excludes)
+        and (motif.technique in TECHNIQUES or _replays(reading, motif) is not False)
+    ]
+    cosines = search.similarity(session, [card.description for card in fitting], vector)
+    shares = overlap(reading.description, [card.words for card in fitting])
+    forecasts = cards.forecasts(session, fitting, reading.situation)
+    only_words = reading.worded and not {"op", "uses"} & reading.situation.known
+    tags = reading.situation.of_kind("uses", "has", "family")
+    return [
+        Candidate(card.motif, q, card.tally, near, _score(reading, tags, card, q, near))
+        for card, q, share in zip(fitting, forecasts, shares, strict=True)
+        if (near := cosines.get(card.description, 0) + _WORDS * share) >= _UNRELATED
+        or not only_words
+    ]
 
 
 def _replays(reading: Reading, motif: Motif) -> bool | None:
@@ -96,17 +94,15 @@ def _replays(reading: Reading, motif: Motif) -> bool | None:
     return rewrite.fits(motif.rewrite, reading.kernel) if learned and reading.kernel else None
 
 
-def _precedents(reading: Reading, row: MotifRow) -> float:
-    """Its ingested examples, each counted by how like this kernel its own was."""
-    tags = reading.situation.of_kind("uses", "has", "family")
-    length = math.hypot(*row.seen_with.values()) * math.sqrt(len(tags))
-    cosine = sum(row.seen_with.get(tag, 0) for tag in tags) / length if length else 0.5
-    return float(row.sightings * cosine**2)
+def _precedents(tags: list[str], card: Card) -> float:
+    """Its ingested examples, each counted by how like this kernel, with these tags, its own was."""
+    length = math.hypot(*card.seen_with.values()) * math.sqrt(len(tags))
+    cosine = sum(card.seen_with.get(tag, 0) for tag in tags) / length if length else 0.5
+    return float(card.tally.examples * cosine**2)
 
 
-def _score(
-    reading: Reading, row: MotifRow, motif: Motif, q: Q, tally: Tally, similarity: float
-) -> float:
+def _score(reading: Reading, tags: list[str], card: Card, q: Q, similarity: float) -> float:
+    motif, tally = card.motif, card.tally
     ignored = tally.findings["ignored"]
     relevance = _KERNEL_RELEVANCE if reading.kernel else _RELEVANCE
     used, technique = tally.findings.total() - ignored, TECHNIQUES.get(motif.technique)
@@ -116,9 +112,9 @@ def _score(
         + _MATCH * len(reading.situation.tags.intersection(motif.requires) - _COMMON)
         - _MATCH
         * sum(tag.startswith("uses:") for tag in {*motif.requires} - reading.situation.tags)
-        + _PRECEDENT * math.log1p(_precedents(reading, row))
+        + _PRECEDENT * math.log1p(_precedents(tags, card))
         + _PRIORITY * (technique.priority if technique else 0) / (1 + used)
-        + _SAME_ERROR * (row.id == reading.repair)
+        + _SAME_ERROR * (motif.id == reading.repair)
         + _REPLAYS * bool(_replays(reading, motif))
         - _MOST_NEGLECT * ignored / (ignored + _PATIENCE * (1 + used))
     )

@@ -5,7 +5,8 @@ and its target. They are integers, so they do not depend on the order of arrival
 an observation restores them to the bit.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,26 +23,45 @@ _ENTRY = np.dtype([("key", "<i4"), ("sum", "<i8")])
 Features = Mapping[int, int]
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+# An observation's features, its weight and its target. A negative weight undoes one.
+Term = tuple[Features, int, int]
 
 
-def add_all(statistics: bytes, observations: Sequence[tuple[Features, int, int]]) -> bytes:
-    """Each observation is its features, its weight and its target. A negative weight undoes one."""
-    for start in range(0, len(observations), _EXACT):
-        statistics = _merge(statistics, *_sums(observations[start : start + _EXACT]))
+def add_all(statistics: bytes, terms: Sequence[Term]) -> bytes:
+    for start in range(0, len(terms), _EXACT):
+        slots, sums = _sums(terms[start : start + _EXACT])
+        rows, columns = np.nonzero(np.triu(sums))
+        keys = slots[rows] * _WIDTH + slots[columns]
+        statistics = _merge(statistics, keys, sums[rows, columns].astype(np.int64))
     return statistics
 
 
-def _sums(observations: Sequence[tuple[Features, int, int]]) -> tuple[Integers, Integers]:
-    features, weights, targets = zip(*observations, strict=True)
-    used = np.array([slot for x in features for slot in x], np.int64)
-    slots = np.union1d(used, [_CONSTANT, _TARGET])
-    owners = np.repeat(np.arange(len(features)), [len(x) for x in features])
-    z = np.zeros((len(features), len(slots)))
-    z[owners, np.searchsorted(slots, used)] = [value for x in features for value in x.values()]
-    z[:, -2], z[:, -1] = FEATURE_UNIT, targets
-    sums = np.triu((z.T * weights) @ z)
-    rows, columns = np.nonzero(sums)
-    return slots[rows] * _WIDTH + slots[columns], sums[rows, columns].astype(np.int64)
+def _sums(terms: Sequence[Term], more: Iterable[int] = ()) -> tuple[Integers, Floats]:
+    """The slots that the terms use, with some more, and the matrix of sums over them."""
+    slots = sorted({_CONSTANT, _TARGET}.union(more, *(features for features, _, _ in terms)))
+    place = dict(zip(slots, range(len(slots)), strict=True))
+    z = np.zeros((len(terms), len(slots)))
+    cells = [row * len(slots) + place[slot] for row, term in enumerate(terms) for slot in term[0]]
+    z.put(cells, [value for features, _, _ in terms for value in features.values()])
+    z[:, -2], z[:, -1] = FEATURE_UNIT, [target for _, _, target in terms]
+    return np.array(slots), (z.T * [weight for _, weight, _ in terms]) @ z
+
+
+def _matrix(statistics: bytes, terms: Sequence[Term]) -> tuple[Integers, Floats]:
+    """The same, to the bit, however the observations are split between the two."""
+    if statistics:
+        entries = np.frombuffer(statistics, _ENTRY)
+        rows, columns = np.divmod(entries["key"], _WIDTH)
+        slots, sums = _sums(terms, np.flatnonzero(np.bincount(np.append(rows, columns))).tolist())
+        place = np.zeros(_WIDTH, np.int64)
+        place[slots] = range(len(slots))
+        i, j = place[rows], place[columns]
+        sums[i, j] = sums[j, i] = sums[i, j] + entries["sum"]
+    else:
+        slots, sums = _sums(terms)
+    used = sums.any(axis=0)
+    used[-2:] = True
+    return (slots, sums) if used.all() else (slots[used], sums[np.ix_(used, used)])
 
 
 def _merge(statistics: bytes, keys: Integers, sums: Integers) -> bytes:
@@ -60,39 +80,74 @@ class Forecast(NamedTuple):
     deviation: float
 
 
-class Posterior:
-    def __init__(self, statistics: bytes, noise: float = 1.0, noise_weight: float = 1.0) -> None:
+class Query(NamedTuple):
+    """Features laid out by slot, so that many posteriors can be asked at little cost."""
+
+    values: Floats
+    square: float
+    unknown: NDArray[np.bool_] | None  # These slots are taken to vary as they have so far.
+
+    @classmethod
+    def of(cls, features: Features, unknown: NDArray[np.bool_] | None = None) -> "Query":
+        values = np.zeros(SLOTS)
+        values[list(features)] = list(features.values())
+        values /= FEATURE_UNIT
+        return cls(values, float(values @ values), unknown)
+
+
+class Mean:
+    """The posterior mean alone, which needs no matrix to be kept."""
+
+    def __init__(self, statistics: bytes, terms: Sequence[Term] = ()) -> None:
+        slots, sums = _matrix(statistics, terms)
+        sums /= UNIT * FEATURE_UNIT**2
+        sums[-1] *= FEATURE_UNIT / UNIT
+        sums[:, -1] *= FEATURE_UNIT / UNIT
+        self._slots, self._weight = slots[:-2], float(sums[-2, -2])
+        self._usual = sums[:-2, -2] / (self._weight or 1)
+        self._solve(sums, sums[:-2, :-2] + np.eye(len(self._slots)))
+
+    def _solve(self, sums: Floats, precision: Floats) -> None:
+        self._weights = np.linalg.solve(precision, sums[:-2, -1])
+
+    @property
+    def size(self) -> int:
+        """In bytes, roughly."""
+        return 1000 + sum(v.nbytes for v in vars(self).values() if isinstance(v, np.ndarray))
+
+    def mean(self, query: Query) -> float:
+        return float(self._filled(query) @ self._weights)
+
+    def _filled(self, query: Query) -> Floats:
+        x = query.values[self._slots]
+        return x if query.unknown is None else np.where(query.unknown[self._slots], self._usual, x)
+
+
+class Posterior(Mean):
+    def __init__(
+        self,
+        statistics: bytes,
+        terms: Sequence[Term] = (),
+        noise: float = 1.0,
+        noise_weight: float = 1.0,
+    ) -> None:
         """`noise` is a guess at the noise's deviation, worth `noise_weight` observations."""
-        entries = np.frombuffer(statistics, _ENTRY)
-        rows, columns = np.divmod(entries["key"], _WIDTH)
-        slots = np.union1d(np.append(rows, columns), [_CONSTANT, _TARGET])
-        i, j = np.searchsorted(slots, rows), np.searchsorted(slots, columns)
-        sums = np.zeros((len(slots), len(slots)))
-        sums[i, j] = sums[j, i] = entries["sum"] / UNIT
-        units = np.where(slots == _TARGET, UNIT, FEATURE_UNIT)
-        sums /= np.outer(units, units)
-
-        self._slots = slots[:-2]
-        self._place = {int(slot): place for place, slot in enumerate(self._slots)}
-        self._gram, self._totals, self._weight = sums[:-2, :-2], sums[:-2, -2], sums[-2, -2]
-        self._covariance = np.linalg.inv(self._gram + np.eye(len(self._slots)))
-        self._weights = self._covariance @ sums[:-2, -1]
+        super().__init__(statistics, terms)
         # Learned too: a motif that never matters gets narrow intervals, an erratic one wide.
-        unexplained = max(sums[-1, -1] - sums[:-2, -1] @ self._weights, 0)
-        self._variance = (noise_weight * noise**2 + unexplained) / (noise_weight + self._weight)
+        squares = noise_weight * noise**2 + self._unexplained
+        self._variance = squares / (noise_weight + self._weight)
 
-    def predict(self, features: Features, unknown: NDArray[np.bool_] | None = None) -> Forecast:
-        """The next observation. Slots marked `unknown` are taken to vary as they have so far."""
-        x, unseen, spread = np.zeros(len(self._slots)), 0.0, 0.0
-        for slot, value in features.items():
-            if slot in self._place:
-                x[self._place[slot]] = value / FEATURE_UNIT
-            else:
-                unseen += (value / FEATURE_UNIT) ** 2
-        if unknown is not None and self._weight:
-            missing = unknown[self._slots]
-            x[missing] = self._totals[missing] / self._weight
-            weights = self._weights * missing
+    def _solve(self, sums: Floats, precision: Floats) -> None:
+        self._gram, self._covariance = sums[:-2, :-2], np.linalg.inv(precision)
+        self._weights = self._covariance @ sums[:-2, -1]
+        self._unexplained = max(float(sums[-1, -1] - sums[:-2, -1] @ self._weights), 0)
+
+    def predict(self, query: Query) -> Forecast:
+        """The next observation."""
+        given, x, spread = query.values[self._slots], self._filled(query), 0.0
+        unseen = query.square - given @ given
+        if query.unknown is not None and self._weight:
+            weights = self._weights * query.unknown[self._slots]
             spread = max(weights @ self._gram @ weights / self._weight - (weights @ x) ** 2, 0)
         variance = self._variance * (1 + unseen + x @ self._covariance @ x) + spread
-        return Forecast(float(x @ self._weights), float(np.sqrt(variance)))
+        return Forecast(float(x @ self._weights), math.sqrt(variance))

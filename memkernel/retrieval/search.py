@@ -7,18 +7,38 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from sqlalchemy import func
+from sqlalchemy import bindparam, func
 from sqlmodel import Session, col, select
 
-from memkernel.knowledge.database import Database, setting
+from memkernel.knowledge.database import Database, run, setting
 from memkernel.knowledge.tables import ClockRow, DescriptionRow, SettingRow, VectorRow, digest
-from memkernel.retrieval.embedding import Vectors, embed, load_encoder
+from memkernel.retrieval.embedding import Vectors, embed
 from memkernel.retrieval.index import Batch, Index
+from memkernel.retrieval.recent import Recent
+from memkernel.retrieval.shipped import embed_all
 from memkernel.settings import Settings
 
 _EMBED_BATCH = 256
 _INDEX_BATCH = 1000  # The most that the index takes in one search, so that none stalls for long.
+_COMPARED_BYTES = 16_000_000
+_OF_MODEL = col(VectorRow.model) == bindparam("model")
+_NEWEST = select(func.coalesce(func.max(VectorRow.seq), 0)).where(_OF_MODEL)
+_WAITING = (
+    select(DescriptionRow.seq, DescriptionRow.text)
+    .where(DescriptionRow.seq > _NEWEST.scalar_subquery())
+    .order_by(col(DescriptionRow.seq))
+    .limit(_EMBED_BATCH)
+)
+_VECTORS = select(VectorRow.seq, VectorRow.vector).where(
+    _OF_MODEL, col(VectorRow.seq).in_(bindparam("seqs", expanding=True))
+)
 _log = logging.getLogger(__name__)
+
+
+def _cosines(vectors: Vectors, vector: Vectors) -> Vectors:
+    # Not `@`: BLAS would wake threads, which then spin on the cores that the next request needs.
+    found: Vectors = np.einsum("ij,j->i", vectors, vector)
+    return found
 
 
 class Search:
@@ -27,8 +47,9 @@ class Search:
         self._threshold = settings.index_threshold
         self._lock = threading.Lock()
         self._index = Index(database.path.with_name("index"))
-        self._index_failed = False
+        self._index_failed = self._large = False
         self._scanned: dict[str, Batch] = {}
+        self._compared: Recent[int, bytes] = Recent(_COMPARED_BYTES)
         self._seen = 0  # Every vector up to this seq is in the index or in `_scanned`.
         with database.read() as session:
             self._remembered = setting(session, "embedding_model")
@@ -55,37 +76,41 @@ class Search:
         """The seqs of the nearest descriptions, with their cosine similarity, nearest first."""
         partitions = list(partitions)
         with self._lock:
-            found = self._ask_index(session, partitions, vector, count)
-            self._catch_up(session)
+            newest = self._newest(session)
+            # With nothing new, a small store is small still.
+            asks = newest > self._seen or self._index.owned or self._large
+            found = self._ask_index(session, partitions, vector, count) if asks else {}
+            if newest > self._seen:
+                self._catch_up(session)
             for seqs, vectors in filter(None, map(self._scanned.get, partitions)):
-                similarity = vectors @ vector
-                found |= {seqs[i]: float(similarity[i]) for i in np.argsort(-similarity)[:count]}
+                similarity = _cosines(vectors, vector)
+                best = np.argsort(-similarity)[:count].tolist()
+                found |= zip([seqs[i] for i in best], similarity[best].tolist(), strict=True)
         return dict(heapq.nlargest(count, found.items(), key=lambda pair: pair[1]))
 
     def similarity(
         self, session: Session, seqs: Sequence[int], vector: Vectors
     ) -> dict[int, float]:
-        rows = select(VectorRow.seq, VectorRow.vector).filter_by(model=self._model)
-        return {
-            seq: float(np.frombuffer(stored, np.float32) @ vector)
-            for seq, stored in session.exec(rows.where(col(VectorRow.seq).in_(seqs)))
-        }
+        found = self._compared.current(dict.fromkeys(seqs, 0))  # A vector never changes.
+        if missing := [seq for seq in seqs if seq not in found]:
+            for seq, stored in run(session, _VECTORS, model=self._model, seqs=missing):
+                found[seq] = self._compared.keep(seq, 0, stored, len(stored))
+        vectors = np.frombuffer(b"".join(found.values()), "f4").reshape(-1, len(vector))
+        return dict(zip(found, _cosines(vectors, vector).tolist(), strict=True))
 
     def close(self) -> None:
         with self._lock:
             self._index.close()
 
     def _newest(self, session: Session) -> int:
-        newest = select(func.max(VectorRow.seq)).where(VectorRow.model == self._model)
-        return session.exec(newest).one() or 0
+        return int(run(session, _NEWEST, model=self._model)[0][0])
 
     def _embed_waiting(self) -> bool:
         """Embeds one batch. Vectors are made in order, so the newest says which are missing."""
         with self._database.read() as session:
-            waiting = select(DescriptionRow).where(DescriptionRow.seq > self._newest(session))
-            rows = session.exec(waiting.order_by(col(DescriptionRow.seq)).limit(_EMBED_BATCH)).all()
+            rows = run(session, _WAITING, model=self._model)
         if rows:
-            vectors = load_encoder(self._model)([row.text for row in rows])
+            vectors = embed_all(self._model, [row.text for row in rows])
             with self._database.write() as session:
                 newest = self._newest(session)  # Another process may have been quicker.
                 session.add_all(
@@ -140,7 +165,9 @@ class Search:
 
     def _is_large(self, session: Session) -> bool:
         vectors = select(VectorRow.seq).filter_by(model=self._model)
-        return session.exec(vectors.offset(self._threshold).limit(1)).first() is not None
+        beyond = vectors.offset(self._threshold).limit(1)
+        self._large = self._large or session.exec(beyond).first() is not None
+        return self._large
 
     def _forget(self, upto: int) -> None:
         """Stops scanning what the index holds."""

@@ -6,15 +6,15 @@ from memkernel.knowledge.tables import AttemptRow, Json, SuggestionRow, new_id
 from memkernel.knowledge.tags import describe_task
 from memkernel.records import Suggestion
 from memkernel.retrieval import neighbours, ranking
+from memkernel.retrieval.cards import Cards
 from memkernel.retrieval.question import Question, Reading, read_question
 from memkernel.retrieval.search import Search
-from memkernel.retrieval.values import Values
 
 _RUNNERS_UP = 30  # How many of the motifs that were not shown are logged.
 
 
 def suggest(
-    database: Database, search: Search, values: Values, question: Question, reporter: str
+    database: Database, search: Search, cards: Cards, question: Question, reporter: str
 ) -> Suggestion:
     parent = None
     if question.parent:
@@ -24,7 +24,7 @@ def suggest(
     for_tasks = describe_task(reading.task) if reading.task else reading.description
     motif_vector, task_vector = search.prepare(reading.description, for_tasks)
     with database.read() as session:
-        found = ranking.candidates(session, search, values, reading, motif_vector, question.k)
+        found = ranking.candidates(session, search, cards, reading, motif_vector, question.k)
         kernels, pitfalls = neighbours.precedents(session, search, reading, task_vector)
     shown, rest = ranking.choose(found, question.k)
     row = SuggestionRow(

@@ -18,7 +18,7 @@ from memkernel.retrieval.features import (
     unknown_slots,
     value_features,
 )
-from memkernel.retrieval.regression import Forecast, Posterior
+from memkernel.retrieval.regression import Forecast, Mean, Posterior, Query
 
 _TRUST = {"verified": 1.0, "reported": 0.5, "claimed": 0.2}
 _REWOUND = 0.2  # Undoing a change from a finished kernel is not making it on another.
@@ -81,13 +81,13 @@ def _params_block(language: Language, task: Task) -> str:
 class Values:
     def __init__(self) -> None:
         self._gain = Solver(partial(Posterior, noise=_NOISE, noise_weight=_NOISE_WEIGHT))
-        self._validity = Solver(Posterior)
+        self._validity = Solver(Mean)
 
     def of_motifs(self, session: Session, motifs: Sequence[Motif], situation: Situation) -> list[Q]:
-        features, unknown = motif_features(situation), unknown_slots(situation)
+        query = Query.of(motif_features(situation), unknown_slots(situation))
         names = [_motif_block(motif.stage, motif.id) for motif in motifs]
         return [
-            _q(gain.predict(features, unknown), validity.predict(features, unknown))
+            _q(gain.predict(query), validity.mean(query))
             for gain, validity in self._posteriors(session, names)
         ]
 
@@ -102,24 +102,28 @@ class Values:
     ) -> list[Q]:
         [(gain, validity)] = self._posteriors(session, [_params_block(language, task)])
         changes = [_changed(old, candidate) for candidate in candidates]
-        gains = [gain.predict(change_features(situation, old, old | new)) for new in changes]
+        gains = [
+            gain.predict(Query.of(change_features(situation, old, old | new))) for new in changes
+        ]
         if gains and not old:  # With no parent to beat, a speedup is over the average candidate.
             average = fmean(forecast.mean for forecast in gains)
             gains = [forecast._replace(mean=forecast.mean - average) for forecast in gains]
         return [
-            _q(forecast, validity.predict(value_features(situation, new))) if new else _UNCHANGED
+            _q(forecast, validity.mean(Query.of(value_features(situation, new))))
+            if new
+            else _UNCHANGED
             for forecast, new in zip(gains, changes, strict=True)
         ]
 
-    def _posteriors(self, session: Session, names: list[str]) -> list[tuple[Posterior, Posterior]]:
-        gains = self._gain.posteriors(session, (f"gain {name}" for name in names))
-        validities = self._validity.posteriors(session, (f"valid {name}" for name in names))
-        return list(zip(gains.values(), validities.values(), strict=True))
+    def _posteriors(self, session: Session, names: list[str]) -> list[tuple[Posterior, Mean]]:
+        gains = self._gain.posteriors(session, [f"gain {name}" for name in names])
+        validities = self._validity.posteriors(session, [f"valid {name}" for name in names])
+        return list(zip(gains, validities, strict=True))
 
 
-def _q(gain: Forecast, validity: Forecast) -> Q:
+def _q(gain: Forecast, validity: float) -> Q:
     mean, reach = min(max(gain.mean, 2 * _LOWEST), _HIGHEST), min(Z80 * gain.deviation, _HIGHEST)
     # Rounded, so that processes whose BLAS differs in the last bit still agree.
     low, speedup, high = (round(math.exp(mean + step), 4) for step in (-reach, 0, reach))
-    p_valid = round(min(max(_USUALLY_VALID + validity.mean, 0.02), 0.99), 4)
+    p_valid = round(min(max(_USUALLY_VALID + validity, 0.02), 0.99), 4)
     return Q(speedup=speedup, low=low, high=high, p_valid=p_valid)

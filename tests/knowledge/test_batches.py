@@ -57,7 +57,8 @@ def stored(memory):
         state = {"blocks": {name: s for name in names if (s := blocks.statistics(session, name))}}
         for table in Row.metadata.sorted_tables:
             if table.name not in ("blocks", "block_terms", "clock"):
-                kept = [c for c in table.c if c.name not in ("seq", "created", "description")]
+                counters = "seq", "created", "description", "changes"
+                kept = [c for c in table.c if c.name not in counters]
                 order = [table.c.seq] if "seq" in table.c and table.name != "descriptions" else []
                 query = select(*kept).order_by(*order, *table.primary_key)
                 state[table.name] = session.connection().execute(query).all()

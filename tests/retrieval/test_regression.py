@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memkernel.retrieval.regression import FEATURE_UNIT, SLOTS, UNIT, Posterior, add_all
+from memkernel.retrieval.regression import FEATURE_UNIT, SLOTS, UNIT, Posterior, Query, add_all
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=30)
 SOME = [0, 1, 2, 500, SLOTS - 1]
@@ -38,7 +38,7 @@ def test_the_mean_is_that_of_ridge_regression(observed, query):
     for x, weight, target in observed:
         precision += weight / UNIT * np.outer(dense(x), dense(x))
         moment += weight / UNIT * target / UNIT * dense(x)
-    forecast = Posterior(total(observed)).predict(query)
+    forecast = Posterior(total(observed)).predict(Query.of(query))
     assert forecast.mean == pytest.approx(dense(query) @ np.linalg.solve(precision, moment))
     assert forecast.deviation > 0
 

@@ -1,0 +1,481 @@
+"""Measures the service over HTTP: its speed, its size under load, and that it loses no write.
+
+    python benchmarks/service.py [--part speed|load|kills|shared]... [--home DIR]
+
+`--home` keeps the filled stores for the next run; each run works on copies of them. The attempts
+are synthetic: runs of ten, on tasks and motifs of uneven popularity, on eight devices. The search
+in mem0 is timed if `mem0` can be imported. Sizes are read from /proc, so this needs Linux.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import random
+import re
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count, islice
+from pathlib import Path
+
+import httpx
+import numpy as np
+from sqlmodel import select
+
+from memkernel import Client, Memory
+from memkernel.code.techniques import TECHNIQUES
+from memkernel.knowledge.database import Database
+from memkernel.knowledge.tables import DescriptionRow, VectorRow
+from memkernel.records import Lesson, Report, Task
+
+OPS = """softmax log_softmax matmul bmm linear conv1d conv2d conv3d attention layer_norm rms_norm
+batch_norm group_norm max_pool2d avg_pool2d cumsum sum mean max argmax var logsumexp gather scatter
+embedding topk relu gelu silu sigmoid tanh exp add mul div clamp dropout rope transpose cat
+cross_entropy mse_loss""".split()  # noqa: SIM905
+DEVICES = ["H100", "A100", "RTX 4090", "L4", "B200", "MI300X", "AMD EPYC 9654", "Intel Xeon 8481C"]
+DTYPES = ["float32", "float16", "bfloat16"]
+PARAMS = {"BLOCK": [32, 64, 128, 256, 512, 1024], "num_warps": [1, 2, 4, 8], "stages": [1, 2, 3, 4]}
+TROUBLES = [
+    "is bound by memory bandwidth",
+    "spills registers",
+    "leaves most cores idle",
+    "reads its input twice",
+    "stalls on strided loads",
+    "has bank conflicts",
+    "spends its time in launches",
+    "waits on atomics",
+    "is not vectorised",
+    "misses the cache",
+]
+COMMAND = [sys.executable, "-m", "memkernel"]
+RUN, BATCH, TASKS = 10, 1000, 2000
+
+
+class Workload:
+    """Varied tasks, motifs, attempts and questions."""
+
+    def __init__(self, seed: object, memory: Memory | Client) -> None:
+        self.random = random.Random(str(seed))
+        self.tasks = [self.task(random.Random(number)) for number in range(TASKS)]
+        self.motifs: dict[str, list[str]] = {"c": [], "triton": [], "cuda": [], "torch": []}
+        self.sources: dict[str, list] = {language: [] for language in self.motifs}
+        for motif in memory.motifs(limit=10**6):
+            if motif.stage == "refine" and motif.provenance.origin != "attempt":
+                self.motifs[motif.language].append(motif.id)
+            if motif.stage == "refine" and motif.provenance.origin == "starter":
+                self.sources[motif.language].append(motif)
+
+    @staticmethod
+    def task(draw: random.Random) -> Task:
+        ops = draw.sample(OPS, draw.randint(1, 3))
+        shape = (draw.randint(1, 64) * 64, 2 ** draw.randint(4, 13))
+        return Task(name="_".join(ops), ops=ops, shapes=[shape], dtype=draw.choice(DTYPES))
+
+    def popular(self, among: list, skew: int):
+        return among[int(len(among) * self.random.random() ** skew)]
+
+    def text(self) -> str:
+        pick, size = self.random.choice, self.random.randint(100, 99_999)
+        return f"my {pick(DTYPES)} {pick(OPS)} kernel {pick(TROUBLES)} with rows of {size}"
+
+    def lesson(self) -> Lesson:
+        pick, (name, technique) = self.random.choice, self.random.choice(list(TECHNIQUES.items()))
+        language = pick([one for one in technique.languages if self.sources[one]] or ["triton"])
+        example = pick(self.sources[language])
+        return Lesson(
+            technique=name,
+            title=f"{technique.title} in {pick(OPS)} followed by {pick(OPS)}",
+            symptom=self.text().replace("my", "A", 1),
+            language=language,
+            before=example.before,
+            after=example.after,
+        )
+
+    def run(self, task: Task | None = None, sources: bool = False) -> Iterator[Report]:
+        """A draft, then children that each change a param or apply a motif. One in eight fails."""
+        draw, run = self.random, secrets.token_hex(6)
+        task, hardware = task or self.popular(self.tasks, 2), draw.choice(DEVICES)
+        language = "c" if hardware in DEVICES[-2:] else draw.choice(["triton", "cuda"])
+        example = draw.choice(self.sources[language])
+        best = {"params": {name: draw.choice(values) for name, values in PARAMS.items()}}
+        best |= {"latency_ms": draw.uniform(0.1, 10)}
+        for step in range(RUN):
+            new = {"key": f"{run}-{step}", "parent_key": best.get("key"), "params": best["params"]}
+            if step and draw.random() < 0.5:
+                name = draw.choice(list(PARAMS))
+                new["params"] = best["params"] | {name: draw.choice(PARAMS[name])}
+            elif step:
+                new["applied"] = [self.popular(self.motifs[language], 5)]
+            if sources:  # No two are equal, so that no cache has met one.
+                mark = f"{'#' if language == 'triton' else '//'} {run} {step}\n"
+                new["source"] = (example.after if step % 2 else example.before) + mark
+            if step and draw.random() < 1 / 8:
+                new["verdict"] = draw.choice(["incorrect", "compile_error", "runtime_error"])
+                new["reason"] = f"error at line {draw.randint(1, 99)}"
+            else:
+                new["verdict"] = "passed"
+                new["latency_ms"] = best["latency_ms"] * draw.lognormvariate(-0.03, 0.2)
+                best = new if not step or new["latency_ms"] < best["latency_ms"] else best
+            yield Report(task=task, hardware=hardware, language=language, run=run, **new)
+
+    def reports(self, number: int, sources: float = 0, new_tasks: bool = False) -> list[Report]:
+        """`sources` is the share of runs that have them."""
+
+        def run() -> Iterator[Report]:
+            task = Task(name=f"{self.text()} fused") if new_tasks else None
+            return self.run(task, self.random.random() < sources)
+
+        return list(islice((report for _ in count() for report in run()), number))
+
+
+def fill(home: Path, attempts: int, motifs: int) -> tuple[Path, Path]:
+    """Two stores with the same motifs, of which the first has a tenth of the attempts."""
+    small, large = (home / f"{number}-{motifs}" for number in (attempts // 10, attempts))
+    for folder, number in ((small, attempts // 10), (large, attempts)):
+        if folder == large and not large.exists():
+            shutil.copytree(small, large)
+        with Memory(folder) as memory:
+            held = memory.statistics()
+            if held.attempts >= number:
+                continue
+            print(f"Filling {folder}", file=sys.stderr)
+            workload = Workload(held.motifs, memory)
+            for _ in range(motifs - held.motifs):
+                memory.add_motif(workload.lesson())
+            workload = Workload(held.attempts, memory)
+            for done in range(held.attempts, number, BATCH):
+                memory.record_all(workload.reports(min(BATCH, number - done), sources=0.02))
+            memory.suggest("embed what is waiting")
+    return small, large
+
+
+class Server:
+    """`memkernel serve` on a free loopback port, which it keeps when it is started again."""
+
+    def __init__(self, home: Path) -> None:
+        self.home, self.port, self.token = home, "0", None
+
+    def __enter__(self) -> "Server":
+        start = time.perf_counter()
+        self.process = subprocess.Popen(
+            [*COMMAND, "serve", "--port", self.port, "--json"],
+            env=environment(self.home),
+            stdout=subprocess.PIPE,
+            stderr=(log := (self.home / "serve.log").open("a")),
+        )
+        try:
+            with log, self.process.stdout:
+                if not (line := self.process.stdout.readline()):
+                    raise RuntimeError(Path(log.name).read_text()[-2000:])
+            said = json.loads(line)
+            self.url, self.token = said["url"], said.get("token") or self.token
+            self.port = self.url.rpartition(":")[2]
+            while not self._healthy():
+                if self.process.poll() is not None or time.perf_counter() - start > 120:
+                    raise RuntimeError("the server did not become ready")
+                time.sleep(0.02)
+        except BaseException:
+            self.__exit__()
+            raise
+        self.ready = time.perf_counter() - start
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def _healthy(self) -> bool:
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{self.url}/healthz", verify=False).is_success
+        return False
+
+    def client(self) -> Client:
+        return Client(self.url, self.token, patience=60)
+
+    def megabytes(self, kind: str = "VmHWM") -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{kind}:\s*(\d+)", status)[1]) * 1024 / 1e6
+
+
+def environment(home: Path) -> dict[str, str]:
+    kept = {k: v for k, v in os.environ.items() if k not in ("MEMKERNEL_URL", "MEMKERNEL_TOKEN")}
+    return kept | {"MEMKERNEL_HOME": str(home), "MEMKERNEL_RATE_LIMIT": "100000"}
+
+
+def copy(store: Path, scratch: Path) -> Path:
+    return shutil.copytree(store, scratch / secrets.token_hex(6))
+
+
+def milliseconds(call: Callable, arguments: Iterable) -> np.ndarray:
+    times = []
+    for argument in arguments:
+        start = time.perf_counter()
+        call(argument)
+        times.append(1000 * (time.perf_counter() - start))
+    return np.array(times)
+
+
+def show(name: str, value: float, most: float | None = None, least: float | None = None) -> bool:
+    met = (most is None or value <= most) and (least is None or value >= least)
+    target = f"at most {most}" if most is not None else f"at least {least}" if least else ""
+    print(f"{name:<58}{value:>9.2f}  {target}{'' if met else '  MISSED'}", flush=True)
+    return met
+
+
+def mem0_times(store: Path, scratch: Path, texts: list[str]) -> np.ndarray | None:
+    """Searches of the store's motif texts, in this process, so mem0 pays for no HTTP."""
+    os.environ.update(MEM0_TELEMETRY="False", MEM0_DIR=str(scratch), HF_HUB_OFFLINE="1")
+
+    def offline(event: str, _: object) -> None:
+        if event in ("socket.connect", "socket.getaddrinfo") and running:
+            raise socket.gaierror("mem0 may not use the network here")
+
+    running = True
+    sys.addaudithook(offline)
+    try:
+        import mem0
+
+        model = {"model": "sentence-transformers/all-MiniLM-L6-v2"}
+        memory = mem0.Memory.from_config(
+            {
+                "embedder": {"provider": "huggingface", "config": model},
+                "vector_store": {"provider": "chroma", "config": {"path": str(scratch / "mem0")}},
+                "llm": {"provider": "openai", "config": {"api_key": "never used"}},
+            }
+        )
+        database = Database(store)
+        with database.read() as session:
+            query = select(DescriptionRow.text, VectorRow.vector).join(VectorRow)
+            rows = session.exec(query.where(DescriptionRow.partition != "tasks")).all()
+        database.close()
+        # One `add` shows what mem0 stores. The rest go in bulk, with the same model's vectors.
+        added = memory.add(rows[0][0], user_id="team", infer=False)["results"][0]["id"]
+        payload = memory.vector_store.get(added).payload
+        for start in range(1, len(rows), BATCH):
+            part = rows[start : start + BATCH]
+            memory.vector_store.insert(
+                vectors=[np.frombuffer(vector, "f4").tolist() for _, vector in part],
+                payloads=[payload | {"data": text, "text_lemmatized": text} for text, _ in part],
+                ids=[secrets.token_hex(16) for _ in part],
+            )
+
+        def search(text: str) -> None:
+            assert memory.search(text, top_k=5, filters={"user_id": "team"})["results"]
+
+        return milliseconds(search, texts)
+    except ImportError as error:
+        print(f"mem0 is skipped, as it cannot be imported: {error}")
+        return None
+    finally:
+        running = False
+
+
+def speed(small: Path, large: Path, scratch: Path, queries: int) -> list[bool]:
+    warm, met = 20, []
+    with Server(copy(small, scratch)) as few, Server(copy(large, scratch)) as many:
+        met.append(show("ready, s", many.ready, most=5))
+        client, other = many.client(), few.client()
+        workload = Workload("speed", client)
+        texts = [workload.text() for _ in range(warm + queries)]
+        # In turns, so that both meet the same noise.
+        times = np.array(
+            [[*milliseconds(lambda c, t=t: c.suggest(t), (other, client))] for t in texts]
+        )
+        show("the first suggest, ms", times[0, 1])
+        tenth, median = np.median(times[warm:], axis=0)
+        met.append(show("suggest, unseen text: median, ms", median, most=40))
+        met.append(show("  p95, ms", np.percentile(times[warm:, 1], 95), most=80))
+        met.append(show("  over the median with a tenth of the attempts", median / tenth, most=1.5))
+        asked = workload.reports(queries, sources=1)
+        drafts = [r for r in workload.reports(queries * RUN, sources=1) if not r.parent_key]
+        parents = [attempt.id for attempt in client.record_all(drafts)]
+        for name, call, arguments in (
+            ("a task", lambda r: client.suggest(task=r.task, hardware=r.hardware), drafts),
+            ("an unseen source", lambda r: client.suggest(source=r.source), asked),
+            ("a parent", lambda id: client.suggest(parent=id), parents),
+        ):
+            show(f"suggest, {name}: median, ms", np.median(milliseconds(call, arguments)))
+        met += recording(client, workload, queries)
+    if (theirs := mem0_times(large, scratch, texts)) is not None:
+        show("search in mem0: median, ms", theirs := np.median(theirs[warm:]))
+        met.append(show("  suggest over that", median / theirs, most=0.5))
+    return met
+
+
+def recording(client: Client, workload: Workload, queries: int) -> list[bool]:
+    met = []
+    for name, kind, scale, targets in (
+        ("known tasks", {}, 5, (150, 1000)),
+        ("new tasks", {"new_tasks": True}, 1, (None, None)),
+        ("with unseen sources", {"sources": 1}, 1, (None, None)),
+    ):
+        singles = workload.reports(scale * queries, **kind)
+        batches = [workload.reports(BATCH, **kind) for _ in range(scale)]
+        rate = 1000 / milliseconds(client.record, singles).mean()
+        met.append(show(f"record, {name}: singly, a second", rate, least=targets[0]))
+        rate = 1000 * BATCH / milliseconds(client.record_all, batches).mean()
+        met.append(show(f"  in batches of {BATCH}, a second", rate, least=targets[1]))
+        show("  the next suggest, ms", milliseconds(client.suggest, [workload.text()])[0])
+    unseen = 0
+    for number, task in enumerate(workload.tasks[:20]):
+        best = note(f"best-{number}").model_copy(update={"task": task, "latency_ms": 1e-6})
+        id = client.record(best).id
+        unseen += id not in [k.id for k in client.suggest(task=task, hardware="H100").kernels]
+    return [*met, show("new best kernels that the next suggest missed, of 20", unseen, most=0)]
+
+
+def load(large: Path, scratch: Path, seconds: float) -> list[bool]:
+    """Four clients, each asking in every way and recording singly and in batches, with no pause."""
+
+    def work(seed: int) -> int:
+        with server.client() as client:
+            workload, requests = Workload(seed, client), 0
+            while time.monotonic() < deadline:
+                for report in workload.reports(RUN, sources=0.3, new_tasks=requests % 5 == 0):
+                    client.suggest(parent=client.record(report).id)
+                    client.suggest(workload.text())
+                client.record_all(workload.reports(100))
+                requests += 3 * RUN + 1
+        return requests
+
+    with Server(copy(large, scratch)) as server, ThreadPoolExecutor(4) as pool:
+        deadline = time.monotonic() + seconds
+        running = pool.map(work, range(4))
+        time.sleep(seconds / 2)
+        show("load: resident half way, MB", server.megabytes("VmRSS"))
+        show(f"  requests in {seconds:.0f} s", sum(running))
+        show("  resident at the end, MB", server.megabytes("VmRSS"))
+        return [show("  resident at the peak, MB", server.megabytes(), most=700)]
+
+
+def note(key: str) -> Report:
+    """Its task is named as its key is, so that it is found again even if a key is lost."""
+    task = Task(name=key, ops=["softmax"])
+    return Report(key=key, task=task, hardware="H100", language="triton", verdict="passed")
+
+
+def audit(home: Path, acknowledged: dict[str, str | None]) -> dict[str, int]:
+    """Compares the store with what was acknowledged: by task, the id that was returned, if any."""
+    with Memory(home) as memory:
+        stored = memory.attempts(limit=10**9)
+    ids = {attempt.task.name: attempt.id for attempt in stored}
+    kept = sum(name in ids and id in (None, ids[name]) for name, id in acknowledged.items())
+    lost, doubled = len(acknowledged) - kept, len(stored) - len(ids)
+    return {"acknowledged": len(acknowledged), "lost": lost, "doubled": doubled}
+
+
+def kills(home: Path, times: int, writers: int = 4) -> dict[str, int]:
+    """SIGKILLs the server at random moments while clients write, singly and in batches."""
+    acknowledged: dict[str, str | None] = {}
+    done = threading.Event()
+
+    def write(writer: int) -> None:
+        with server.client() as client:
+            for number in count():
+                reports = [note(f"{writer}-{number}-{n}") for n in range(1 + writer % 2 * 9)]
+                stored = client.record_all(reports) if writer % 2 else [client.record(*reports)]
+                acknowledged.update((r.key, a.id) for r, a in zip(reports, stored, strict=True))
+                if done.is_set():
+                    return
+
+    home.mkdir(exist_ok=True)
+    server, running = Server(home), []
+    with ThreadPoolExecutor(writers) as pool:
+        try:
+            for life in range(times + 1):
+                with server:
+                    running = running or [pool.submit(write, n) for n in range(writers)]
+                    before = len(acknowledged)
+                    while len(acknowledged) == before and not any(w.done() for w in running):
+                        time.sleep(0.01)
+                    time.sleep(random.uniform(0.1, 1))
+                    if life == times:
+                        done.set()
+                        for writer in running:
+                            writer.result()
+        finally:
+            done.set()
+    return audit(home, acknowledged)
+
+
+def shared(home: Path, writes: int) -> dict[str, int]:
+    """Two `mcp` processes report, each thing twice, while the CLI imports logs into the folder."""
+    import mcp
+
+    acknowledged: dict[str, str | None] = {}
+    fields = {"hardware": "H100", "language": "triton", "verdict": "passed", "latency_ms": 1}
+
+    def command() -> None:
+        for batch in range(max(writes // 100, 1)):
+            names = [f"cli-{batch}-{number}" for number in range(20)]
+            log = home / f"results-{batch}.tsv"
+            rows = [f"{name}\t10\tPASS" for name in names]
+            log.write_text("\n".join(["kernel_type\tlatency_us\tcorrectness", *rows]))
+            ingest = [*COMMAND, "ingest", str(log), "--hardware", "H100", "--json"]
+            said = subprocess.run(ingest, env=environment(home), capture_output=True, check=True)
+            assert json.loads(said.stdout)["added"]["attempts"] == len(names), said.stdout
+            acknowledged.update(dict.fromkeys(names))
+
+    async def agent(name: str, cli: asyncio.Future) -> None:
+        started = mcp.StdioServerParameters(
+            command=COMMAND[0], args=[*COMMAND[1:], "mcp"], env=environment(home)
+        )
+        async with mcp.Client(started) as client:
+            for number in count():
+                if number >= writes and cli.done():
+                    return
+                for _ in range(2):
+                    key = f"{name}-{number}"
+                    reply = await client.call_tool("report", fields | {"task": key, "key": key})
+                    id = re.search(r"a-[0-9a-f]{12}", reply.content[0].text)[0]
+                    acknowledged.setdefault(key, id)
+
+    async def together() -> None:
+        cli = asyncio.ensure_future(asyncio.to_thread(command))
+        await asyncio.gather(cli, agent("one", cli), agent("two", cli))
+
+    home.mkdir(exist_ok=True)
+    asyncio.run(together())
+    return audit(home, acknowledged)
+
+
+def main() -> int:
+    parts = ["speed", "load", "kills", "shared"]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--part", action="append", choices=parts, help="all, by default")
+    parser.add_argument("--home", type=Path, help="keeps the filled stores")
+    parser.add_argument("--attempts", type=int, default=100_000)
+    parser.add_argument("--motifs", type=int, default=10_000)
+    parser.add_argument("--queries", type=int, default=200)
+    parser.add_argument("--seconds", type=float, default=600, help="of load")
+    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--writes", type=int, default=500, help="by each mcp process, at least")
+    arguments = parser.parse_args()
+    parts, met = arguments.part or parts, []
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        if {"speed", "load"} & {*parts}:
+            small, large = fill(arguments.home or scratch, arguments.attempts, arguments.motifs)
+        if "speed" in parts:
+            met += speed(small, large, scratch, arguments.queries)
+        if "load" in parts:
+            met += load(large, scratch, arguments.seconds)
+        for part, number in ((kills, arguments.kills), (shared, arguments.writes)):
+            if (name := part.__name__) in parts:
+                found = part(scratch / name, number)
+                show(f"{name}: writes acknowledged", found.pop("acknowledged"))
+                met += [show(f"  {fault}", writes, most=0) for fault, writes in found.items()]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,49 @@
+"""The default model's vectors for the starter motifs, so that a new memory need not make them.
+
+A text that is not here is embedded as any other. After rewording starter motifs, run
+`python -m memkernel.retrieval.shipped`.
+"""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from sqlmodel import select
+
+from memkernel.knowledge.database import Database
+from memkernel.knowledge.motifs import load_starters
+from memkernel.knowledge.tables import DescriptionRow, digest
+from memkernel.retrieval.embedding import Vectors, load_encoder
+from memkernel.settings import Settings
+
+MODEL: str = Settings.model_fields["embedding_model"].default
+_FILE = Path(__file__).with_suffix(".npz")
+
+
+def embed_all(model: str, texts: Sequence[str]) -> list[Vectors]:
+    found = {text: vectors()[key] for text in texts if (key := digest(model, text)) in vectors()}
+    if missing := [text for text in texts if text not in found]:
+        found |= zip(missing, load_encoder(model)(missing), strict=True)
+    return [found[text] for text in texts]
+
+
+@cache
+def vectors() -> dict[str, Vectors]:
+    """By a digest of the model and the text."""
+    with np.load(_FILE) as stored:
+        return dict(zip(stored["keys"].astype(str).tolist(), stored["vectors"], strict=True))
+
+
+def starter_texts() -> Sequence[str]:
+    with tempfile.TemporaryDirectory() as home, closing(Database(Path(home))) as database:
+        load_starters(database)
+        with database.read() as session:
+            return session.exec(select(DescriptionRow.text)).all()
+
+
+if __name__ == "__main__":
+    keys = np.array([digest(MODEL, text) for text in starter_texts()], "S")
+    np.savez(_FILE, keys=keys, vectors=load_encoder(MODEL)(starter_texts()))
