@@ -212,7 +212,9 @@ def environment(home: Path) -> dict[str, str]:
 
 
 def copy(store: Path, scratch: Path) -> Path:
-    return shutil.copytree(store, scratch / secrets.token_hex(6))
+    copied = shutil.copytree(store, scratch / secrets.token_hex(6))
+    os.sync()  # Or the first commits would wait for the copy to reach the disk.
+    return copied
 
 
 def milliseconds(call: Callable, arguments: Iterable) -> np.ndarray:

@@ -10,7 +10,7 @@ from sqlmodel import Session
 
 from memkernel.errors import ConflictError, NotFoundError
 from memkernel.knowledge import attempts
-from memkernel.knowledge.database import among, find, insert_all, tick
+from memkernel.knowledge.database import among, find, insert_all, rows_among, tick
 from memkernel.knowledge.hardware import read_hardware
 from memkernel.knowledge.tables import (
     AttemptRow,
@@ -54,7 +54,7 @@ class Batch:
         tick(session)  # Locks out other writers before anything is read.
         self._prefetch(arrivals)
         self.ids = [self._earlier(arrival) or self._append(arrival) for arrival in arrivals]
-        for stored in among(session, KernelRow.id, KernelRow.id, self._kernels):
+        for (stored,) in rows_among(session, KernelRow.id, KernelRow.id, self._kernels):
             del self._kernels[stored]
         session.flush()
         insert_all(session, KernelRow, list(self._kernels.values()))

@@ -44,7 +44,7 @@ _PRAGMAS = (
     "journal_mode=WAL",
     "synchronous=FULL",
     "foreign_keys=ON",
-    "cache_size=-16000",  # In KiB. Ids are random, so a batch touches pages all over each index.
+    "cache_size=-12000",  # In KiB. Ids are random, so a batch touches pages all over each index.
     "wal_autocheckpoint=8000",  # In pages. One that many commits wrote is then copied only once.
 )
 _RESTORE = "Restore it from a backup, or set MEMKERNEL_HOME to another folder."

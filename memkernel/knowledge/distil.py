@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import bindparam, distinct, func, update
+from sqlalchemy import bindparam, distinct, func, text, update
 from sqlmodel import Session, col, select
 
 from memkernel.knowledge import motifs
@@ -24,8 +24,12 @@ from memkernel.records import Evidence, Lesson
 
 _NOTICED = 5  # How far down a suggestion a reader who took nothing is assumed to have looked.
 _TALLY = ("motif", "finding", "task", "device")
-_TALLIES = select(TallyRow).where(
-    *(getattr(TallyRow, name).in_(bindparam(name, expanding=True)) for name in _TALLY)
+# As text, which SQLite and PostgreSQL read alike; SQLAlchemy has an upsert for each.
+_COUNT = text(
+    "INSERT INTO tallies (motif, finding, task, device, attempts) "
+    "VALUES (:motif, :finding, :task, :device, :attempts) "
+    "ON CONFLICT (motif, finding, task, device) "
+    "DO UPDATE SET attempts = tallies.attempts + excluded.attempts"
 )
 _OF_MOTIFS = col(TallyRow.motif).in_(bindparam("ids", expanding=True)), col(TallyRow.attempts) > 0
 _SUMMED = col(TallyRow.motif), col(TallyRow.finding), col(TallyRow.device)
@@ -93,16 +97,12 @@ class Ledger:
     def close(self) -> None:
         insert_all(self._session, ExampleRow, self._examples)
         insert_all(self._session, CreditRow, self._credits)
-        if touched := [{"motif": id} for id in {key[0] for key in self._steps}]:
-            self._session.connection().execute(_TOUCH, touched)
-        columns = [list(set(column)) for column in zip(*self._steps, strict=True)]
-        wanted = dict(zip(_TALLY, columns, strict=False))
-        rows = self._session.scalars(_TALLIES, wanted).all() if wanted else []
-        for tally in rows:
-            if step := self._steps.pop((tally.motif, tally.finding, tally.task, tally.device), 0):
-                tally.attempts += step
-        new = [dict(zip(_TALLY, key, strict=True), attempts=n) for key, n in self._steps.items()]
-        insert_all(self._session, TallyRow, new)
+        if steps := [
+            dict(zip(_TALLY, key, strict=True), attempts=n) for key, n in self._steps.items()
+        ]:
+            connection = self._session.connection()
+            connection.execute(_COUNT, steps)
+            connection.execute(_TOUCH, [{"motif": id} for id in {key[0] for key in self._steps}])
 
     def _motif(self, id: str) -> MotifRow | None:
         if id not in self._motifs:

@@ -1,7 +1,8 @@
 """Keeps each block's statistics in SQL, in step with the attempts, and solves them lazily."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -25,6 +26,7 @@ from memkernel.retrieval.regression import UNIT, Features, Mean, Term
 _MOST_REPEATS = 1.5  # What any number of observations in one group are worth, relative to one.
 _MOST_BYTES = 100_000_000  # Of solved blocks.
 _MOST_WAITING = 64
+_READ_AT_ONCE = 24  # Blocks; the statistics of one can take megabytes.
 _Term = tuple[Any, int, int]  # Features as their slots and their values, a weight and a target.
 _Sums = tuple[int, int, int]  # A group's size, weight and weighted target.
 _NAMES: Any = bindparam("names", expanding=True)
@@ -36,6 +38,11 @@ _SEQS = (
         .where(col(TermsRow.block).in_(_NAMES))
         .group_by(TermsRow.block)
     )
+)
+_WAITING = (
+    select(TermsRow.block, func.count())
+    .where(col(TermsRow.block).in_(_NAMES))
+    .group_by(TermsRow.block)
 )
 Solved = TypeVar("Solved", bound=Mean)
 
@@ -89,9 +96,9 @@ def _shift(session: Session, groups: dict[str, Json], stored: Sequence[Json], st
 
 def _add(session: Session, terms: dict[str, list[_Term]]) -> None:
     """A few terms wait beside their block. Many are added to it at once."""
-    waiting, rows = Counter(among(session, TermsRow.block, TermsRow.block, terms)), []
+    waiting, rows = dict(run(session, _WAITING, names=list(terms)) if terms else ()), []
     for name, new in terms.items():
-        if waiting[name] + len(new) < _MOST_WAITING:
+        if waiting.get(name, 0) + len(new) < _MOST_WAITING:
             rows.append({"block": name, "seq": tick(session), "terms": new})
             continue
         block = session.get(BlockRow, name) or BlockRow(name=name, seq=0, statistics=b"")
@@ -130,20 +137,25 @@ class Solver(Generic[Solved]):
         self._solve = solve
         self._empty = solve(b"", ())
         self._recent: Recent[str, Solved] = Recent(_MOST_BYTES)
+        self._lock = threading.Lock()  # Or threads would all solve the same blocks.
 
     def posteriors(self, session: Session, names: Sequence[str]) -> list[Solved]:
         # In order, so that each block is left with its newest seq.
         seqs = dict(sorted(map(tuple, run(session, _SEQS, names=names)))) if names else {}
-        found = self._recent.current(seqs)
-        stale: dict[str, list[Term]] = {name: [] for name in seqs if name not in found}
-        added = dict(
-            rows_among(session, (BlockRow.name, BlockRow.statistics), BlockRow.name, stale)
-        )
-        for name, terms in rows_among(
-            session, (TermsRow.block, TermsRow.terms), TermsRow.block, stale
-        ):
-            stale[name] += _read(terms)
-        for name, waiting in stale.items():
-            solved = self._solve(added.get(name, b""), waiting)
-            found[name] = self._recent.keep(name, seqs[name], solved, solved.size)
+        with self._lock:
+            found = self._recent.current(seqs)
+            stale = [(name, seq) for name, seq in seqs.items() if name not in found]
+            for start in range(0, len(stale), _READ_AT_ONCE):
+                found |= self._solve_all(session, dict(stale[start : start + _READ_AT_ONCE]))
         return [found.get(name, self._empty) for name in names]
+
+    def _solve_all(self, session: Session, seqs: dict[str, int]) -> Iterator[tuple[str, Solved]]:
+        added = dict(rows_among(session, (BlockRow.name, BlockRow.statistics), BlockRow.name, seqs))
+        waiting: dict[str, list[_Term]] = defaultdict(list)
+        for name, terms in rows_among(
+            session, (TermsRow.block, TermsRow.terms), TermsRow.block, seqs
+        ):
+            waiting[name] += terms
+        for name, seq in seqs.items():
+            solved = self._solve(added.get(name, b""), _read(waiting[name]))
+            yield name, self._recent.keep(name, seq, solved, solved.size)

@@ -15,7 +15,7 @@ from memkernel.retrieval.recent import Recent
 from memkernel.retrieval.values import Values
 from memkernel.retrieval.wording import Words, words_of
 
-_MOST_BYTES = 80_000_000
+_MOST_BYTES = 64_000_000
 _CARD_BYTES = 6000  # Roughly, beside its code.
 
 

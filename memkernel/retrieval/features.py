@@ -44,7 +44,7 @@ _CONTEXTS = {"vendor": 0.7, "arch": 0.4, "device": 0.4, "size": 0.3, "dtype": 0.
 _SAME_OPS = 0.6
 _MOST_PAIRED = 32  # Pairs grow as the square of the number of params.
 _ALL = range(SLOTS)
-_REMEMBERED = 4096  # A batch meets the same few situations and values again and again.
+_REMEMBERED = 2048  # A batch meets the same few situations and values again and again.
 _Terms = tuple[tuple[str, float], ...]
 
 

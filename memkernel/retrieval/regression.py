@@ -59,7 +59,7 @@ def _matrix(statistics: bytes, terms: Sequence[Term]) -> tuple[Integers, Floats]
         sums[i, j] = sums[j, i] = sums[i, j] + entries["sum"]
     else:
         slots, sums = _sums(terms)
-    used = sums.any(axis=0)
+    used = np.asarray(sums.any(axis=0))
     used[-2:] = True
     return (slots, sums) if used.all() else (slots[used], sums[np.ix_(used, used)])
 
@@ -148,6 +148,8 @@ class Posterior(Mean):
         unseen = query.square - given @ given
         if query.unknown is not None and self._weight:
             weights = self._weights * query.unknown[self._slots]
-            spread = max(weights @ self._gram @ weights / self._weight - (weights @ x) ** 2, 0)
+            spread = max(
+                float(weights @ self._gram @ weights / self._weight - (weights @ x) ** 2), 0
+            )
         variance = self._variance * (1 + unseen + x @ self._covariance @ x) + spread
         return Forecast(float(x @ self._weights), math.sqrt(variance))
