@@ -76,6 +76,15 @@ class Batch:
             rows += among(session, AttemptRow, AttemptRow.key, names, reporter=reporter)
         for row in rows:
             self._keyed[row.reporter, row.key] = vars(row)
+        # A log that a teammate has ingested is known, whoever brings it again.
+        claims = {
+            _claim_id(key): (arrival.reporter, key)
+            for arrival in arrivals
+            for key in (arrival.report.key, arrival.report.parent_key)
+            if key and arrival.trust == "claimed" and not arrival.id
+        }
+        for row in among(session, AttemptRow, AttemptRow.id, claims):
+            self._keyed[claims[row.id]] = vars(row)
         reports = [arrival.report for arrival in arrivals]
         rows += among(session, AttemptRow, AttemptRow.id, (r.parent for r in reports))
         parents = {name for r in reports for name in (r.parent, r.parent_key) if name}
@@ -192,6 +201,10 @@ def _stage(parent: Attempt | None) -> Stage:
 
 def _new_id(arrival: Arrival) -> str:
     if arrival.trust == "claimed" and arrival.report.key:
-        # So that two memories that read the same log can be merged without doubling it.
-        return f"a-{digest(arrival.reporter, arrival.report.key)[:12]}"
+        return _claim_id(arrival.report.key)
     return new_id("a")
+
+
+def _claim_id(key: str) -> str:
+    """So that two memories that read the same log can be merged without doubling it."""
+    return f"a-{digest(key)[:12]}"

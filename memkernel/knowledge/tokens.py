@@ -4,13 +4,15 @@ import hashlib
 import secrets
 from datetime import UTC, datetime
 
-from sqlalchemy import update
+from sqlalchemy import bindparam, update
 from sqlmodel import col, select
 
 from memkernel.errors import ConflictError, NotFoundError
-from memkernel.knowledge.database import Database, among, tick
+from memkernel.knowledge.database import Database, run, tick
 from memkernel.knowledge.tables import JobRow, TokenRow
 from memkernel.messages import Issued, Role, Token
+
+_HOLDER = select(TokenRow.name, TokenRow.role).filter_by(hash=bindparam("hash"), revoked=None)
 
 
 def _hash(secret: str) -> str:
@@ -52,7 +54,7 @@ class Tokens:
         with self._database.read() as session:
             return list(map(_view, session.exec(select(TokenRow).order_by(TokenRow.name))))
 
-    def holder(self, secret: str) -> Issued | None:
+    def holder(self, secret: str) -> Token | None:
         with self._database.read() as session:
-            rows = among(session, TokenRow, TokenRow.hash, [_hash(secret)])
-            return next((_view(row) for row in rows if not row.revoked), None)
+            rows = run(session, _HOLDER, hash=_hash(secret))
+        return Token(name=rows[0].name, role=rows[0].role) if rows else None

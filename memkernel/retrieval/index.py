@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ class Index:
         self.upto = 0
         self._lock = FileLock(folder.with_suffix(".lock"), thread_local=False)
         self._mark = folder / "mark.json"
+        self._trial = folder / "loading"
+        self._loaded: set[str] = set()
         self._state: Json = {}
         self._client: Any = None
         self._collections: dict[str, Any] = {}
@@ -42,7 +45,12 @@ class Index:
 
         mark = json.loads(self._mark.read_text()) if self._mark.is_file() else None
         # An index of another store or model, or of a store since restored, is of no use.
-        if not mark or mark["identity"] != identity or mark["upto"] > newest:
+        if (
+            not mark
+            or mark["identity"] != identity
+            or mark["upto"] > newest
+            or self._trial.exists()
+        ):
             shutil.rmtree(self.folder, ignore_errors=True)
             # A new path, because Chroma caches a client by its path even if it failed to start.
             mark = {"identity": identity, "build": new_id("build"), "upto": 0}
@@ -52,16 +60,18 @@ class Index:
 
     def add(self, batches: Mapping[str, Batch]) -> None:
         for partition, (seqs, vectors) in batches.items():
-            self._collection(partition).upsert(ids=list(map(str, seqs)), embeddings=vectors)
+            with self._using(partition) as collection:
+                collection.upsert(ids=list(map(str, seqs)), embeddings=vectors)
         self.upto = max(max(seqs) for seqs, _ in batches.values())
         draft = self._mark.with_suffix(".new")
         draft.write_text(json.dumps(self._state | {"upto": self.upto}))
         draft.replace(self._mark)
 
     def nearest(self, partition: str, vector: Vectors, count: int) -> dict[int, float]:
-        found = self._collection(partition).query(
-            query_embeddings=vector[np.newaxis], n_results=count, include=["distances"]
-        )
+        with self._using(partition) as collection:
+            found = collection.query(
+                query_embeddings=vector[np.newaxis], n_results=count, include=["distances"]
+            )
         pairs = zip(found["ids"][0], found["distances"][0], strict=True)
         return {int(seq): 1 - distance for seq, distance in pairs}
 
@@ -71,7 +81,17 @@ class Index:
         if discard and self.owned:
             shutil.rmtree(self.folder, ignore_errors=True)
         self._lock.release()
-        self._client, self._collections = None, {}
+        self._client, self._collections, self._loaded = None, {}, set()
+
+    @contextmanager
+    def _using(self, partition: str) -> Iterator[Any]:
+        """Loading a damaged file can crash Chroma. The marker then has the next owner rebuild."""
+        if first := partition not in self._loaded:
+            self._trial.touch()
+        yield self._collection(partition)
+        if first:
+            self._loaded.add(partition)
+            self._trial.unlink()
 
     def _collection(self, partition: str) -> Any:
         if partition not in self._collections:

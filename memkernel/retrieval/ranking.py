@@ -1,5 +1,6 @@
 """Chooses the motifs to show, and their order."""
 
+import heapq
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from memkernel.retrieval.search import Search
 from memkernel.retrieval.wording import overlap
 
 _NEAREST, _PROVEN, _SEEN = 100, 50, 100
+_SHORTLIST = 15  # Given words, only about so many motifs are alike enough to be worth a forecast.
 _WORDS = 0.4  # Similarity is the cosine, plus this much if a motif has all the question's words.
 # Scores are in log expected improvement. These say what a unit of similarity is worth.
 # Given a kernel, its tags say far more than the likeness of any words does.
@@ -65,7 +67,8 @@ class Candidate:
 def candidates(
     session: Session, search: Search, cards: Cards, reading: Reading, vector: Vectors, k: int
 ) -> list[Candidate]:
-    nearest = list(search.nearest(session, reading.languages, vector, _NEAREST + k))
+    count = k + (2 * _SHORTLIST if reading.worded else _NEAREST)
+    nearest = list(search.nearest(session, reading.languages, vector, count))
     rows = run(
         session, _GATHER, languages=reading.languages, nearest=nearest, repair=reading.repair
     )
@@ -78,20 +81,36 @@ def candidates(
     ]
     cosines = search.similarity(session, [card.description for card in fitting], vector)
     shares = overlap(reading.description, [card.words for card in fitting])
-    forecasts = cards.forecasts(session, fitting, reading.situation)
     only_words = reading.worded and not {"op", "uses"} & reading.situation.known
+    near = {
+        card.seq: cosines.get(card.description, 0) + _WORDS * share
+        for card, share in zip(fitting, shares, strict=True)
+    }
+    if reading.worded:
+        least = min(heapq.nlargest(k + _SHORTLIST, near.values()), default=0)
+        least = max(least, _UNRELATED) if only_words else least
+        fitting = [c for c in fitting if near[c.seq] >= least or c.motif.id == reading.repair]
+    forecasts = cards.forecasts(session, fitting, reading.situation)
     tags = reading.situation.of_kind("uses", "has", "family")
     return [
-        Candidate(card.motif, q, card.tally, near, _score(reading, tags, card, q, near))
-        for card, q, share in zip(fitting, forecasts, shares, strict=True)
-        if (near := cosines.get(card.description, 0) + _WORDS * share) >= _UNRELATED
-        or not only_words
+        Candidate(
+            card.motif,
+            q,
+            card.tally,
+            near[card.seq],
+            _score(reading, tags, card, q, near[card.seq]),
+        )
+        for card, q in zip(fitting, forecasts, strict=True)
     ]
 
 
 def _replays(reading: Reading, motif: Motif) -> bool | None:
-    learned = motif.provenance.origin != "starter"
-    return rewrite.fits(motif.rewrite, reading.kernel) if learned and reading.kernel else None
+    """None for a motif that is not a learned pattern, or for words that may be about it."""
+    if motif.provenance.origin == "starter" or not motif.rewrite:
+        return None
+    if reading.kernel:
+        return rewrite.fits(motif.rewrite, reading.kernel)
+    return None if reading.worded else False
 
 
 def _precedents(tags: list[str], card: Card) -> float:

@@ -17,7 +17,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memkernel.errors import MemkernelError
-from memkernel.messages import MAX_BODY, MAX_DEPTH, Issued, Problem
+from memkernel.messages import MAX_BODY, MAX_DEPTH, Problem, Token
 from memkernel.service.access import Access, Service
 
 _CODES = {400: "malformed", 401: "unauthorised", 413: "too_large", 422: "invalid", 429: "too_fast"}
@@ -85,7 +85,7 @@ class Gate:
         finally:
             self._note(scope, status, time.monotonic() - start)
 
-    def _authenticate(self, headers: Headers) -> Issued:
+    def _authenticate(self, headers: Headers) -> Token:
         scheme, _, secret = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and (token := self._service.tokens.holder(secret.strip())):
             return token

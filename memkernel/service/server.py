@@ -15,6 +15,7 @@ from memkernel.knowledge.database import Database
 from memkernel.knowledge.jobs import Jobs
 from memkernel.knowledge.tokens import Tokens
 from memkernel.memory import Memory
+from memkernel.retrieval.process import dedicate
 from memkernel.service.access import Service
 from memkernel.service.app import build_app
 from memkernel.service.runner import Runner
@@ -53,6 +54,7 @@ def serve(host: str, port: int, announce: Callable[[str, str | None], None]) -> 
         config = uvicorn.Config(
             app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=5
         )
+        dedicate()
         uvicorn.Server(config).run([listener])
 
 

@@ -236,6 +236,9 @@ def test_commands_work_against_the_service(service, tmp_path, monkeypatch, scrat
     commit(tmp_path / "code", "Faster", {"scale.cu": WIDE})
     assert run("ingest", "code")["added"]["motifs"] == 1
     assert run("list", "kernels")["kernels"][0]["provenance"]["reporter"] == "measure"
+    Path("results.tsv").write_text("kernel_type\tlatency_us\tcorrectness\nlogged\t10\tPASS\n")
+    log = "ingest", "results.tsv", "--hardware", "H100"
+    assert [run(*log, role=role)["added"]["attempts"] for role in ("write", "run")] == [1, 0]
     assert run("export", "-o", "all.jsonl")["wrote"]["kernels"] == 1
     assert not any(run("ingest", "all.jsonl", role="admin")["added"].values())
     assert run("retract", attempt["id"])["retracted"]
