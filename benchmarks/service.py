@@ -35,6 +35,7 @@ from memkernel import Client, Memory
 from memkernel.code.techniques import TECHNIQUES
 from memkernel.knowledge.database import Database
 from memkernel.knowledge.tables import DescriptionRow, VectorRow
+from memkernel.messages import MAX_BATCH
 from memkernel.records import Lesson, Report, Task
 
 OPS = """softmax log_softmax matmul bmm linear conv1d conv2d conv3d attention layer_norm rms_norm
@@ -327,6 +328,9 @@ def recording(client: Client, workload: Workload, queries: int) -> list[bool]:
         rate = 1000 * BATCH / milliseconds(client.record_all, batches).mean()
         met.append(show(f"  in batches of {BATCH}, a second", rate, least=targets[1]))
         show("  the next suggest, ms", milliseconds(client.suggest, [workload.text()])[0])
+    largest = [workload.reports(MAX_BATCH) for _ in range(max(queries // 100, 1))]
+    rate = 1000 * MAX_BATCH / milliseconds(client.record_all, largest).mean()
+    show(f"record, known tasks: in batches of {MAX_BATCH}, a second", rate)
     unseen = 0
     for number, task in enumerate(workload.tasks[:20]):
         best = note(f"best-{number}").model_copy(update={"task": task, "latency_ms": 1e-6})

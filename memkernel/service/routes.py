@@ -2,7 +2,7 @@
 
 from typing import Annotated, TypeVar
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import Field
 
 from memkernel.messages import MAX_BATCH, Ask, Page, Rank, Retraction
@@ -56,10 +56,15 @@ class Batch(Record):
     attempts: Annotated[tuple[Report, ...], Field(max_length=MAX_BATCH)]
 
 
-@router.post("/suggest")
-def suggest(access: Reader, ask: Annotated[Ask, example(**WHERE, text="rows spill")]) -> Suggestion:
+def _sent(reply: Record) -> Response:
+    """For the busiest routes: FastAPI would go back to a thread to validate it again."""
+    return Response(reply.model_dump_json(), media_type="application/json")
+
+
+@router.post("/suggest", response_model=Suggestion)
+def suggest(access: Reader, ask: Annotated[Ask, example(**WHERE, text="rows spill")]) -> Response:
     """Motifs to try next, with the best kernels and the pitfalls of this task or its nearest."""
-    return access.memory.suggest(**dict(ask))
+    return _sent(access.memory.suggest(**dict(ask)))
 
 
 @router.post("/rank")
@@ -71,10 +76,10 @@ def rank(
     return Page(items=access.memory.rank(**dict(ask)))
 
 
-@router.post("/attempts")
-def record(access: Writer, report: Annotated[Report, example(**ATTEMPT)]) -> Attempt:
+@router.post("/attempts", response_model=Attempt)
+def record(access: Writer, report: Annotated[Report, example(**ATTEMPT)]) -> Response:
     """Stores an attempt, a failed one too. A retry with the same `key` changes nothing."""
-    return access.memory.record(report)
+    return _sent(access.memory.record(report))
 
 
 @router.post("/attempts/batch")

@@ -1,4 +1,5 @@
 import shutil
+import sys
 from contextlib import closing
 
 import pytest
@@ -107,3 +108,17 @@ def test_a_model_that_does_not_load_is_not_remembered(database, exact, tmp_path)
         ask(database, search)
     with opened(database) as search:
         assert ask(database, search) == exact
+
+
+def test_an_index_that_crashed_its_owner_is_rebuilt(database, exact, tmp_path, monkeypatch):
+    def builds():
+        with opened(database, index_threshold=3) as search:
+            assert ask(database, search) == exact
+        return list(tmp_path.glob("index/build-*"))
+
+    first = builds()
+    assert builds() == first
+    with monkeypatch.context() as crash, pytest.raises(SystemExit):
+        crash.setattr("memkernel.retrieval.index.Index._collection", lambda *_: sys.exit())
+        builds()
+    assert len(rebuilt := builds()) == 1 and rebuilt != first
