@@ -12,14 +12,11 @@ from memkernel.knowledge.change import learned_id
 from memkernel.knowledge.hardware import read_hardware
 from memkernel.knowledge.signatures import signature
 from memkernel.knowledge.tags import Situation, describe_task, task_of
+from memkernel.messages import Ask
 from memkernel.records import (
     Attempt,
     Kernel,
     Language,
-    Name,
-    Profile,
-    Record,
-    Source,
     Stage,
     Task,
 )
@@ -31,16 +28,8 @@ _LANGUAGES: dict[str | None, tuple[Language, ...]] = {
 _MOST_EMBEDDED = 2000  # Characters; the model reads only its first 256 tokens anyway.
 
 
-class Question(Record):
-    text: Source | None = None
-    task: Task | None = None
-    source: Source | None = None
-    hardware: Name | None = None
-    language: Language | None = None
-    parent: Name | None = None
-    profile: Profile | None = None
-    error: Source | None = None
-    k: int
+class Question(Ask):
+    k: int  # `Memory` checks it, and allows more than the service does.
 
 
 @dataclass(frozen=True)
