@@ -12,12 +12,8 @@ from memkernel.knowledge.tables import AttemptRow
 from memkernel.knowledge.tags import Situation, main_family
 from memkernel.records import BLAMELESS, Z80, Attempt, Language, Motif, Params, Q, Task
 from memkernel.retrieval.blocks import Observation, Solver
-from memkernel.retrieval.features import (
-    change_features,
-    motif_features,
-    unknown_slots,
-    value_features,
-)
+from memkernel.retrieval.features import motif_features, unknown_slots
+from memkernel.retrieval.params import change_features, value_features
 from memkernel.retrieval.regression import Forecast, Mean, Posterior, Query
 
 _TRUST = {"verified": 1.0, "reported": 0.5, "claimed": 0.2}
