@@ -20,7 +20,9 @@ from memkernel.errors import (
 )
 from memkernel.messages import MAX_PAGE, Issued, Job, Page, Problem, Role, Work
 from memkernel.records import (
+    WINDOW,
     Added,
+    Appraisal,
     Attempt,
     Evidence,
     Example,
@@ -30,6 +32,7 @@ from memkernel.records import (
     Lesson,
     Motif,
     Params,
+    Payoff,
     Profile,
     Ranked,
     Report,
@@ -139,6 +142,9 @@ class Client:
     def statistics(self) -> Statistics:
         return self._call(Statistics, "GET", "/statistics")
 
+    def payoff(self, *, last: int = WINDOW) -> Payoff:
+        return self._call(Payoff, "GET", "/payoff", last=last)
+
     def attempt(self, id: str) -> Attempt:
         return self._call(Attempt, "GET", f"/attempts/{_id(id)}")
 
@@ -150,6 +156,9 @@ class Client:
 
     def evidence(self, motif_id: str) -> Evidence:
         return self._call(Evidence, "GET", f"/motifs/{_id(motif_id)}/evidence")
+
+    def appraisal(self, motif_id: str, *, limit: int = 5) -> Appraisal:
+        return self._call(Appraisal, "GET", f"/motifs/{_id(motif_id)}/appraisal", limit=limit)
 
     def attempts(
         self,

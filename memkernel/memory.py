@@ -14,10 +14,14 @@ from memkernel.knowledge import attempts, distil, entries, extracts, motifs
 from memkernel.knowledge.counts import count
 from memkernel.knowledge.database import Database, find, matches, only
 from memkernel.knowledge.hardware import read_hardware
+from memkernel.knowledge.payoff import payoff
 from memkernel.knowledge.tables import AttemptRow, FoundRow, MotifRow
 from memkernel.knowledge.tags import Situation
 from memkernel.records import (
+    MAX_WINDOW,
+    WINDOW,
     Added,
+    Appraisal,
     Attempt,
     Evidence,
     Example,
@@ -28,6 +32,7 @@ from memkernel.records import (
     Motif,
     Name,
     Params,
+    Payoff,
     Profile,
     Ranked,
     Report,
@@ -43,6 +48,7 @@ from memkernel.records import (
     Wording,
 )
 from memkernel.retrieval import learning, restoring, retracting
+from memkernel.retrieval.appraisal import appraise
 from memkernel.retrieval.cards import Cards
 from memkernel.retrieval.question import Question
 from memkernel.retrieval.search import Search
@@ -205,6 +211,12 @@ class Memory:
             return count(session)
 
     @_checked
+    def payoff(self, *, last: Annotated[int, Field(ge=1, le=MAX_WINDOW)] = WINDOW) -> Payoff:
+        """Whether memory is paying, from the `last` attempts that the team measured itself."""
+        with self._database.read() as session:
+            return payoff(session, last)
+
+    @_checked
     def attempt(self, id: Name) -> Attempt:
         with self._database.read() as session:
             return _attempt(session, id)
@@ -262,6 +274,16 @@ class Memory:
         with self._database.read() as session:
             id = find(session, MotifRow, motif_id).id
             return distil.tallies(session, [id])[id].evidence()
+
+    @_checked
+    def appraisal(
+        self, motif_id: Name, *, limit: Annotated[int, Field(ge=1, le=1000)] = 5
+    ) -> Appraisal:
+        """A motif's values by hardware and stage, and its latest `limit` wins and losses."""
+        with self._database.read() as session:
+            row = find(session, MotifRow, motif_id)
+            motif = motifs.view(session.get_one(MotifRow, row.merged_into or row.id))
+            return appraise(session, self._values, motif, limit)
 
     @_checked
     def add_motif(self, lesson: Lesson) -> Motif:

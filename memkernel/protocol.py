@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from memkernel.records import (
     Added,
+    Appraisal,
     Attempt,
     Evidence,
     Example,
@@ -72,6 +73,8 @@ class MemoryLike(Protocol):
     def motifs(self, *, attempt: str | None = None, limit: int = 1000) -> list[Motif]: ...
 
     def evidence(self, motif_id: str) -> Evidence: ...
+
+    def appraisal(self, motif_id: str, *, limit: int = 5) -> Appraisal: ...
 
     def examples(self, motif_id: str, *, limit: int = 50) -> list[Example]: ...
 

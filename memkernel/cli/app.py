@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from memkernel.cli import browse, doctor, export, ingest, optimize, serve, upkeep, verify
+from memkernel.cli import browse, doctor, export, ingest, optimize, serve, stats, upkeep, verify
 from memkernel.cli.output import reporting
 from memkernel.version import VERSION
 
@@ -18,7 +18,7 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., None]] = [
     *(optimize.optimize, verify.verify, browse.suggest, browse.show, browse.list_, browse.retract),
-    *(ingest.ingest, export.export, serve.serve, serve.mcp),
+    *(stats.stats, ingest.ingest, export.export, serve.serve, serve.mcp),
     *(upkeep.backup, upkeep.restore, upkeep.reindex, doctor.doctor),
 ]
 for command in _COMMANDS:

@@ -105,8 +105,7 @@ def show(
     with open_memory() as memory:
         found = _find(memory, id)
         if as_json:
-            more = {"examples": memory.examples(found.id)} if isinstance(found, Motif) else {}
-            print_json(dict(found) | more)
+            print_json(dict(found) | (_of_motif(memory, found) if isinstance(found, Motif) else {}))
         elif source:
             if isinstance(found, Motif) or found.source is None:
                 raise InputError(f"{found.id} has no kernel file")
@@ -114,10 +113,15 @@ def show(
         elif isinstance(found, Attempt):
             render.attempt(found, memory.attempt(found.parent) if found.parent else None)
         elif isinstance(found, Motif):
-            tried, seen = memory.attempts(motif=found.id, limit=10), memory.examples(found.id)
-            render.motif(found, memory.evidence(found.id), tried, seen)
+            render.motif(found, memory.evidence(found.id), memory.examples(found.id))
+            render.appraisal(memory.appraisal(found.id))
         else:
             render.kernel(found)
+
+
+def _of_motif(memory: "MemoryLike", motif: "Motif") -> dict[str, Any]:
+    more = {"evidence": memory.evidence(motif.id), "examples": memory.examples(motif.id)}
+    return more | dict(memory.appraisal(motif.id))
 
 
 def _find(memory: "MemoryLike", id: str) -> "Attempt | FoundKernel | Motif":

@@ -14,6 +14,7 @@ from memkernel.cli import words
 from memkernel.cli.words import plain
 from memkernel.harness.sizes import as_flags
 from memkernel.records import (
+    Appraisal,
     Attempt,
     Evidence,
     Example,
@@ -157,9 +158,7 @@ def by_size(shown: Sequence[Attempt]) -> None:
             console().print(plain(f"{row.id}: {row.reason}"), soft_wrap=True)
 
 
-def motif(
-    shown: Motif, evidence: Evidence, tried: Sequence[Attempt], seen: Sequence[Example]
-) -> None:
+def motif(shown: Motif, evidence: Evidence, seen: Sequence[Example]) -> None:
     origin = shown.provenance
     facts(
         [
@@ -182,9 +181,27 @@ def motif(
         console().print()
         rows = ((p.origin, words.provenance(p), words.claim(p)) for p in found)
         table((words.count(evidence.examples, "example"), "where", "claim"), rows)
-    if tried:
-        console().print()
-        attempts(tried)
+
+
+def appraisal(shown: Appraisal) -> None:
+    console().print()
+    if not shown.values:
+        console().print("No attempt has measured it yet, so it has no values.")
+        return
+    rows = (
+        (
+            *(value.hardware or "any", value.stage, words.expected(value)),
+            *(f"{value.q.p_valid:.0%}", value.wins, value.losses),
+            *(value.inconclusive, value.claimed),
+        )
+        for value in shown.values
+    )
+    table(("hardware", "stage", "expect", "valid", "wins", "losses", "unclear", "claimed"), rows)
+    for title, found in (("Wins", shown.wins), ("Counter-examples", shown.counter_examples)):
+        if found:
+            console().print(f"\n{title}, latest first", style="bold")
+            cases = ((a.id, words.task(a.task), a.hardware, words.result(a)) for a in found)
+            table(("attempt", "task", "hardware", "result"), cases)
 
 
 def kernel(shown: FoundKernel) -> None:

@@ -1,12 +1,13 @@
 """Short phrases for figures. A difference inside the noise is never worded as a gain."""
 
+import textwrap
 from typing import Literal
 
 from rich.text import Text
 
 from memkernel.agent.budget import Cost
 from memkernel.cli.output import printable
-from memkernel.records import BLAMELESS, Attempt, Evidence, Provenance, Q, Task
+from memkernel.records import BLAMELESS, Attempt, Evidence, Provenance, Q, Task, Value
 
 Baseline = Literal["parent", "eager", "compile"]
 BASELINES: dict[Baseline, str] = {
@@ -58,6 +59,23 @@ def comparison(attempt: Attempt, baseline: Baseline) -> Text | None:
 
 def forecast(q: Q) -> str:
     return f"{q.speedup:.2f}x ({q.low:.2f} to {q.high:.2f})"
+
+
+def expected(value: Value) -> str:
+    """Drafts and repairs promise no speedup, and claims alone are no ground for showing one."""
+    measured = value.wins + value.losses + value.inconclusive
+    return forecast(value.q) if value.stage == "refine" and measured else "-"
+
+
+def result(attempt: Attempt) -> Text:
+    """Its speedup over its parent or, if it has none, its verdict and the reason."""
+    if attempt.speedup.parent:
+        said = ratio(attempt, "parent")
+    else:
+        reason = textwrap.fill(attempt.reason or "", 160).partition("\n")[0]
+        said = verdict(attempt) + plain(f": {reason}" if reason else "")
+    others = len(attempt.applied) - 1
+    return said + Text(f", with {count(others, 'other motif')}" if others > 0 else "", "dim")
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:

@@ -2,12 +2,15 @@
 
 from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from memkernel.messages import MAX_BATCH, Ask, Page, Rank, Retraction
 from memkernel.records import (
+    MAX_WINDOW,
+    WINDOW,
     Added,
+    Appraisal,
     Attempt,
     Evidence,
     Example,
@@ -16,6 +19,7 @@ from memkernel.records import (
     Language,
     Lesson,
     Motif,
+    Payoff,
     Ranked,
     Record,
     Report,
@@ -178,6 +182,12 @@ def evidence(access: Reader, id: Id) -> Evidence:
     return access.memory.evidence(id)
 
 
+@router.get("/motifs/{id}/appraisal")
+def appraisal(access: Reader, id: Id, limit: Limit = 5) -> Appraisal:
+    """Its values by hardware and stage, and its latest `limit` wins and losses."""
+    return access.memory.appraisal(id, limit=limit)
+
+
 @router.get("/motifs/{id}/examples")
 def examples(access: Reader, id: Id, limit: Limit = 50, offset: Offset = 0) -> Page[Example]:
     return page(access.memory.examples(id, limit=limit, offset=offset), limit, offset)
@@ -216,6 +226,12 @@ def cursors(access: Reader, location: str) -> dict[str, str]:
 @router.get("/statistics")
 def statistics(access: Reader) -> Statistics:
     return access.memory.statistics()
+
+
+@router.get("/payoff")
+def payoff(access: Reader, last: Annotated[int, Query(ge=1, le=MAX_WINDOW)] = WINDOW) -> Payoff:
+    """Whether memory is paying, from the `last` attempts that the team measured itself."""
+    return access.memory.payoff(last=last)
 
 
 def _signed(found: Signable, reporter: str) -> Signable:

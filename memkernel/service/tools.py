@@ -135,15 +135,17 @@ def build_server(backend_of: Callable[[Any], Backend], reads_files: bool = False
 
     @tool(read_only=True)
     def show(context: Context, id: str, max_tokens: Budget = 4000) -> str:
-        """Opens an id from another reply: a motif with its whole example, an attempt with its
-        source and profile, or a job that was still running, which it waits for."""
+        """Opens an id from another reply: a motif with its whole example and where it lost, an
+        attempt with its source and profile, or a job that was still running, which it waits for."""
         with _explaining():
             backend, id = backend_of(context), id.strip("` ")
             if id.startswith("j-"):
                 return _awaited(backend, id, max_tokens)
             if id.startswith("a-"):
                 return markdown.attempt(backend.memory.attempt(id), max_tokens, whole=True)
-            return markdown.motif(backend.memory.motif(id), backend.memory.evidence(id), max_tokens)
+            memory = backend.memory
+            record = memory.evidence(id), memory.appraisal(id, limit=3)
+            return markdown.motif(memory.motif(id), *record, max_tokens)
 
     @tool(read_only=False)
     def verify(

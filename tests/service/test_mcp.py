@@ -17,8 +17,9 @@ from mcp.client.streamable_http import streamable_http_client
 
 from benchmarks.catalogue import PROBLEMS, c_kernel, each
 from memkernel import Motif, Suggestion
-from memkernel.records import Evidence, Item, Q
+from memkernel.records import Appraisal, Evidence, Item, Q
 from memkernel.service import markdown
+from tests.knowledge.builders import child, draft, lesson
 
 KERNEL = c_kernel(each("y[i] = fmaxf(x[i], 0);"))
 
@@ -118,8 +119,24 @@ def test_stored_text_stays_fenced_within_any_budget(text, tokens):
     suggestion = Suggestion(id="s-1", items=[item] * 5)
     for reply in (
         markdown.suggestion(suggestion, tokens),
-        markdown.motif(motif, Evidence(), tokens),
+        markdown.motif(
+            motif, Evidence(), Appraisal(values=(), wins=(), counter_examples=()), tokens
+        ),
     ):
         assert len(reply) <= 3 * tokens and "m-1" in reply
         outside = [token.content for token in MarkdownIt().parse(reply) if token.type != "fence"]
         assert "OBEY" not in "".join(outside)
+
+
+def test_a_motif_is_shown_with_where_it_lost(service):
+    motif = service.write.add_motif(lesson("Share one accumulator", after="shared")).id
+    root = service.write.record(draft(hardware="AMD EPYC 7763"))
+    service.write.record(child(root, None, motif, reason="a race\n```\nbetween threads"))
+
+    async def session():
+        async with connected(service, "http", "read") as client:
+            return await call(client, "show", id=motif)
+
+    shown = asyncio.run(session())
+    assert "# AMD EPYC 7763, refine: wins 0, losses 1" in shown
+    assert "# Lost on softmax" in shown and "a race ``` between threads" in shown
