@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from memkernel.version import VERSION
 
 if TYPE_CHECKING:
+    from memkernel.autotune import prune_configs
     from memkernel.client import Client
     from memkernel.errors import (
         ConflictError,
@@ -33,13 +34,14 @@ __all__ = [
     "Suggestion",
     "Task",
     "Wording",
+    "prune_configs",
 ]
+_MODULES = {"Client": "client", "Memory": "memory", "prune_configs": "autotune"}
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that `memkernel --help` and the kernel's process import next to nothing.
     if name not in __all__:
         raise AttributeError(f"module 'memkernel' has no attribute {name!r}")
-    own = name.lower() if name in ("Memory", "Client") else "records"
-    module = "errors" if name.endswith("Error") else own
+    module = "errors" if name.endswith("Error") else _MODULES.get(name, "records")
     return getattr(import_module(f"memkernel.{module}"), name)
