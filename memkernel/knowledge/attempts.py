@@ -67,7 +67,9 @@ def store_task(session: Session, task: Task) -> tuple[str, bool]:
 
 def add_fact(session: Session, subject: str, kind: str, body: Json) -> None:
     who = session.info["reporter"]
-    session.add(FactRow(seq=tick(session), reporter=who, subject=subject, kind=kind, body=body))
+    fact = FactRow(seq=tick(session), reporter=who, subject=subject, kind=kind, body=body)
+    session.add(fact)
+    session.info.setdefault("facts", []).append(fact)  # For what follows from them, at the commit.
 
 
 def view(session: Session, row: AttemptRow) -> Attempt:
@@ -201,8 +203,9 @@ def listing(
         named = select(TaskRow.id).where(col(TaskRow.name).icontains(text, autoescape=True))
         query = query.where(col(AttemptRow.task).in_(named))
     if motif is not None:
+        row = find(session, MotifRow, motif, "motif")
         credited = select(CreditRow.attempt).where(
-            CreditRow.motif == find(session, MotifRow, motif, "motif").id,
+            CreditRow.motif == (row.merged_into or row.id),
             CreditRow.finding != "ignored",
         )
         query = query.where(col(AttemptRow.id).in_(credited))

@@ -14,10 +14,11 @@ from memkernel.code.source import fingerprint
 from memkernel.code.tags import kernel_tags
 from memkernel.code.techniques import TECHNIQUES
 from memkernel.knowledge import motifs
+from memkernel.knowledge.likeness import ingested_id, learned_id
 from memkernel.knowledge.signatures import signature
-from memkernel.knowledge.tables import MotifRow, digest
+from memkernel.knowledge.tables import MotifRow
 from memkernel.knowledge.tags import Situation
-from memkernel.records import Attempt, Kernel, Language, Lesson, Provenance
+from memkernel.records import Attempt, Kernel, Lesson, Provenance
 
 _MOST_PARAMS = 3  # A change of more params than this is a search, not a lesson.
 
@@ -110,7 +111,7 @@ def _only_motif(
         and situation.allows(motif.requires, motif.excludes)
     ]
     # What ingesting found of a technique stands behind what was written about it.
-    written = [row for row in fitting if not row.sightings] or fitting
+    written = [row for row in fitting if row.id != ingested_id(motifs.view(row))] or fitting
     if len(written) > 1:
         kernel = Kernel(source=parent.source or "", language=parent.language)
         steps = {row.id: motifs.view(row).rewrite for row in written}
@@ -191,11 +192,6 @@ def _edit_title(old: str, new: str) -> str:
     if removed := [line for line in before if line not in after]:
         return f"Remove `{removed[0][:80]}`"
     return "Reorder the statements"
-
-
-def learned_id(language: Language, essence: object) -> str:
-    # From content, so that losses before a lesson's first win count too, whatever their order.
-    return f"m-{digest(language, essence)[:12]}"
 
 
 def _provenance(child: Attempt) -> Provenance:

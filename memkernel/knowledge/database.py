@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -64,6 +64,9 @@ Named = TypeVar("Named", AttemptRow, FoundRow, MotifRow, SuggestionRow)
 _SET_CLOCK = update(ClockRow)
 _TAKE_CLOCK = _SET_CLOCK.values(seq=col(ClockRow.seq)).returning(col(ClockRow.seq))
 
+# Each write ends with these, which bring what a higher layer derives into step with it.
+BEFORE_COMMIT: list[Callable[[Session], None]] = []
+
 
 class _Session(Session):
     """Holds on to its rows, where a plain session would query again for one that was let go."""
@@ -111,6 +114,8 @@ class Database:
         with self._writer, self._transaction("BEGIN IMMEDIATE") as session:
             session.info["reporter"] = reporter
             yield session
+            for finish in BEFORE_COMMIT:
+                finish(session)
             if seq := session.info.get("seq"):
                 session.connection().execute(_SET_CLOCK, {"seq": seq})
             session.commit()

@@ -1,15 +1,14 @@
 """Turns an attempt into motifs, examples and counted evidence, and takes all that back."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import replace
 
-from sqlalchemy import bindparam, distinct, func, text, update
 from sqlmodel import Session, col, select
 
-from memkernel.knowledge import motifs
+from memkernel.knowledge import merging, motifs
 from memkernel.knowledge.change import Change
-from memkernel.knowledge.database import among, insert_all, rows_among, run
+from memkernel.knowledge.database import among, insert_all
 from memkernel.knowledge.tables import (
     AttemptRow,
     CreditRow,
@@ -17,100 +16,105 @@ from memkernel.knowledge.tables import (
     Json,
     MotifRow,
     SuggestionRow,
-    TallyRow,
+    TaskRow,
     digest,
 )
-from memkernel.records import Evidence, Lesson
+from memkernel.knowledge.tags import main_family
+from memkernel.knowledge.tallies import Counted, add
+from memkernel.knowledge.tallies import tallies as tallies
+from memkernel.records import Lesson, Task
 
 _NOTICED = 5  # How far down a suggestion a reader who took nothing is assumed to have looked.
-_TALLY = ("motif", "finding", "task", "device")
-# As text, which SQLite and PostgreSQL read alike; SQLAlchemy has an upsert for each.
-_COUNT = text(
-    "INSERT INTO tallies (motif, finding, task, device, attempts) "
-    "VALUES (:motif, :finding, :task, :device, :attempts) "
-    "ON CONFLICT (motif, finding, task, device) "
-    "DO UPDATE SET attempts = tallies.attempts + excluded.attempts"
-)
-_OF_MOTIFS = col(TallyRow.motif).in_(bindparam("ids", expanding=True)), col(TallyRow.attempts) > 0
-_SUMMED = col(TallyRow.motif), col(TallyRow.finding), col(TallyRow.device)
-_SUMS = select(*_SUMMED, func.sum(TallyRow.attempts)).where(*_OF_MOTIFS).group_by(*_SUMMED)
-_TASKS = (
-    select(TallyRow.motif, func.count(distinct(col(TallyRow.task))))
-    .where(*_OF_MOTIFS, col(TallyRow.finding).in_(("win", "loss")))
-    .group_by(TallyRow.motif)
-)
-_TOUCH = update(MotifRow).filter_by(id=bindparam("motif")).values(changes=col(MotifRow.changes) + 1)
-
-
-@dataclass
-class Tally:
-    """A motif's credits, by finding: win, loss or inconclusive, each of which may be `claimed`
-    or `rewound`; unmeasured; or ignored."""
-
-    findings: Counter[str] = field(default_factory=Counter)
-    devices: set[str] = field(default_factory=set)
-    tasks: int = 0
-    examples: int = 0
-
-    def evidence(self) -> Evidence:
-        wins, losses = self.findings["win"], self.findings["loss"]
-        return Evidence(wins=wins, losses=losses, tasks=self.tasks, examples=self.examples)
 
 
 class Ledger:
-    """Credits attempts one after another, and writes the credits and their counts at `close`."""
+    """Credits attempts one after another, and writes the credits and their counts at `close`.
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    Without `founding` it makes no motif and no example, for a caller who has those already.
+    """
+
+    def __init__(self, session: Session, *, founding: bool = True) -> None:
+        self._session, self.founding = session, founding
         self._motifs: dict[str, MotifRow | None] = {}  # A session does not remember a miss.
+        self._families: dict[str, str] = {}
         self._credits: list[Json] = []
         self._examples: list[Json] = []
-        self._steps: Counter[tuple[str, str, str, str]] = Counter()
+        self._undone: dict[tuple[str, str], ExampleRow] = {}
+        self._steps: Counter[Counted] = Counter()
 
-    def distil(self, row: AttemptRow, change: Change) -> None:
-        findings = dict.fromkeys(_ignored(self._session, row, change), "ignored")
-        for id, lesson in change.lessons.items():
-            known = self._motif(id)
+    def distil(self, row: AttemptRow, change: Change) -> Change:
+        """Returns the change with survivors in place of their copies."""
+        taken = self._by_survivor(change.lessons)
+        bound = "".join(change.situation.of_kind("bound")[:1]).removeprefix("bound:")
+        for id, named in self._by_survivor(self._ignored(row, taken)).items():
+            self._credit(row, id, "ignored", named, bound)
+        for id, named in taken.items():
+            known, lesson = self._motif(id), change.lessons[named[0]]
             stage = lesson.stage if lesson else None
-            findings[id] = _finding(row, known.body.get("stage", "refine") if known else stage)
-            if findings[id] in ("win", "loss", "inconclusive") and (hearsay := _hearsay(row)):
-                findings[id] = f"{hearsay} {findings[id]}"
+            finding = _finding(row, known.body.get("stage", "refine") if known else stage)
+            if finding in ("win", "loss", "inconclusive") and (hearsay := _hearsay(row)):
+                finding = f"{hearsay} {finding}"
             # An imported motif rests on wins that were measured elsewhere, and are claimed here.
-            imported = known and findings[id] == "claimed win" and "measurement" in row.report
-            if lesson and (findings[id] == "win" or imported):
-                self._add_example(row, id, lesson)
-        for id, finding in findings.items():
-            self._credits.append({"attempt": row.id, "motif": id, "finding": finding})
-            self._count(row, id, finding, +1)
+            imported = known and finding == "claimed win" and "measurement" in row.report
+            for name in named if finding in ("win", "claimed win") else ():
+                kept, lesson = self._undone.pop((row.id, name), None), change.lessons[name]
+                if self.founding and lesson and not kept and (finding == "win" or imported):
+                    self._add_example(row, name, lesson)
+            self._credit(row, id, finding, named, bound)
+        return replace(change, lessons=dict.fromkeys(taken))
 
-    def undo(self, row: AttemptRow) -> set[str]:
-        """Returns the motifs that lost an example, for `refound`."""
-        credits = self._session.exec(select(CreditRow).filter_by(attempt=row.id)).all()
-        examples = self._session.exec(select(ExampleRow).filter_by(attempt=row.id)).all()
-        for credit in credits:
-            self._count(row, credit.motif, credit.finding, -1)
-        for derived in (*credits, *examples):
-            self._session.delete(derived)
+    def undo(self, row: AttemptRow) -> None:
+        """Its examples go at `close`, unless it has won again by then."""
+        for credit in self._session.exec(select(CreditRow).filter_by(attempt=row.id)).all():
+            self._count(row, credit.motif, credit.finding, credit.bound, -1)
+            self._session.delete(credit)
+        for example in self._session.exec(select(ExampleRow).filter_by(attempt=row.id)):
+            self._undone[row.id, example.motif] = example
         self._session.flush()
-        return {example.motif for example in examples}
 
     def close(self) -> None:
         insert_all(self._session, ExampleRow, self._examples)
         insert_all(self._session, CreditRow, self._credits)
-        if steps := [
-            dict(zip(_TALLY, key, strict=True), attempts=n) for key, n in self._steps.items()
-        ]:
-            connection = self._session.connection()
-            connection.execute(_COUNT, steps)
-            connection.execute(_TOUCH, [{"motif": id} for id in {key[0] for key in self._steps}])
+        add(self._session, self._steps)
+        for example in self._undone.values():
+            self._session.delete(example)
+        for id in {id for _, id in self._undone}:
+            refound(self._session, id)
 
     def _motif(self, id: str) -> MotifRow | None:
         if id not in self._motifs:
             self._motifs[id] = self._session.get(MotifRow, id)
         return self._motifs[id]
 
-    def _count(self, row: AttemptRow, id: str, finding: str, step: int) -> None:
-        self._steps[id, finding, row.task, row.device] += step
+    def _survivor(self, id: str) -> str:
+        return ((motif := self._motif(id)) and motif.merged_into) or id
+
+    def _by_survivor(self, ids: Iterable[str]) -> dict[str, list[str]]:
+        named: dict[str, list[str]] = {}
+        for id in sorted(ids):
+            named.setdefault(self._survivor(id), []).append(id)
+        return named
+
+    def _ignored(self, row: AttemptRow, taken: dict[str, list[str]]) -> list[str]:
+        """The motifs that were shown above the first one taken."""
+        if row.suggestion is None:
+            return []
+        suggestion = self._session.get_one(SuggestionRow, row.suggestion)
+        shown = [item["motif"] for item in suggestion.shown]
+        places = (at for at, id in enumerate(shown) if taken and self._survivor(id) in taken)
+        return shown[: next(places, _NOTICED)]
+
+    def _credit(self, row: AttemptRow, id: str, finding: str, named: list[str], bound: str) -> None:
+        credit = {"attempt": row.id, "motif": id, "finding": finding}
+        self._credits.append(credit | {"named": named, "bound": bound})
+        self._count(row, id, finding, bound, +1)
+
+    def _count(self, row: AttemptRow, id: str, finding: str, bound: str, step: int) -> None:
+        if row.task not in self._families:
+            task = Task(**self._session.get_one(TaskRow, row.task).body)
+            self._families[row.task] = main_family(task) or ""
+        where = row.task, row.report["hardware"], self._families[row.task], bound
+        self._steps[Counted(id, finding, *where)] += step
         if finding == "win" and (motif := self._motif(id)):
             motif.wins += step
 
@@ -129,7 +133,7 @@ def credited(session: Session, attempts: Iterable[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {id: [] for id in attempts}
     for credit in among(session, CreditRow, CreditRow.attempt, found):
         if credit.finding != "ignored":
-            found[credit.attempt].append(credit.motif)
+            found[credit.attempt] += credit.named
     return found
 
 
@@ -139,7 +143,9 @@ def refound(session: Session, id: str) -> None:
     if motif.origin == "attempt":
         examples = select(ExampleRow).filter_by(motif=id).order_by(col(ExampleRow.seq))
         first = session.exec(examples.limit(1)).first()
-        motif.withdrawn = first is None
+        if motif.withdrawn != (first is None):
+            motif.withdrawn = first is None
+            merging.unsettle(session, motif)
         # One that still shows the same example keeps any rewording.
         if first and first.body["provenance"] != motif.body["provenance"]:
             motifs.save(session, id, Lesson(**first.body))
@@ -156,27 +162,3 @@ def _finding(row: AttemptRow, stage: str | None) -> str:
 def _hearsay(row: AttemptRow) -> str | None:
     """Such a result moves forecasts a little, but is no win and founds no motif."""
     return "claimed" if row.trust == "claimed" else "rewound" if row.report.get("rewound") else None
-
-
-def _ignored(session: Session, row: AttemptRow, change: Change) -> list[str]:
-    """The motifs that were shown above the first one taken."""
-    if row.suggestion is None:
-        return []
-    shown = [item["motif"] for item in session.get_one(SuggestionRow, row.suggestion).shown]
-    taken = [place for place, id in enumerate(shown) if id in change.lessons]
-    return shown[: min(taken, default=_NOTICED)]
-
-
-def tallies(session: Session, ids: Sequence[str]) -> dict[str, Tally]:
-    found = {id: Tally() for id in ids}
-    if not ids:
-        return found
-    for id, finding, device, attempts in run(session, _SUMS, ids=ids):
-        found[id].findings[finding] += attempts
-        if finding in ("win", "loss", "inconclusive"):
-            found[id].devices.add(device)
-    for id, count in run(session, _TASKS, ids=ids):
-        found[id].tasks = count
-    for id, count in rows_among(session, (MotifRow.id, MotifRow.sightings), MotifRow.id, ids):
-        found[id].examples = count
-    return found

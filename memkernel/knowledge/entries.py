@@ -167,8 +167,8 @@ def _attempts(session: Session) -> Iterator[tuple[int, Entry]]:
     for page in _rows(session, query.order_by(col(AttemptRow.seq))).partitions():
         credited: dict[str, list[str]] = {row.id: [] for row in page}
         applied = col(CreditRow.attempt).in_(credited) & (col(CreditRow.finding) != "ignored")
-        for credit in _rows(session, select(CreditRow).where(applied).order_by(CreditRow.motif)):
-            credited[credit.attempt].append(credit.motif)
+        for credit in _rows(session, select(CreditRow).where(applied)):
+            credited[credit.attempt] += credit.named
         for row in page:
             entry = AttemptEntry(
                 type="attempt",
@@ -179,7 +179,7 @@ def _attempts(session: Session) -> Iterator[tuple[int, Entry]]:
                 stage=row.stage,
                 report=Report(**row.report, task=row.body, source=row.source, params=row.params),
                 standing=row.standing,
-                credited=tuple(credited[row.id]),
+                credited=tuple(sorted(credited[row.id])),
             )
             yield row.seq, entry
 

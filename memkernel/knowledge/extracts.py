@@ -2,22 +2,18 @@
 
 from collections import Counter
 
+from sqlalchemy import exists
+from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
-from memkernel.code.techniques import TECHNIQUES
-from memkernel.knowledge import motifs
+from memkernel.knowledge import merging, motifs
 from memkernel.knowledge.database import tick
+from memkernel.knowledge.likeness import ingested_id
 from memkernel.knowledge.tables import ExampleRow, FoundRow, MotifRow, SourceRow, digest
 from memkernel.records import Example, Extract, FoundKernel, Lesson
 
 _READABLE = 700  # characters
-
-
-def motif_id(lesson: Lesson) -> str:
-    """One for each language and technique. A change that has no name is its own lesson."""
-    named = lesson.technique in TECHNIQUES
-    essence = lesson.technique if named else lesson.rewrite or (lesson.before, lesson.after)
-    return f"m-{digest('ingested', lesson.language, essence)[:12]}"
+motif_id = ingested_id
 
 
 def add(session: Session, extract: Extract) -> Counter[str]:
@@ -53,13 +49,14 @@ def add_example(session: Session, example: Example) -> list[str]:
         code = {name: getattr(example, name) for name in ("before", "after", "provenance")}
         code["rewrite"] = example.rewrite or shown.rewrite
         motifs.save(session, id, shown.model_copy(update=code))
-    count_sighting(motif, example)
+    count_sighting(session, motif, example)
     body = example.model_dump(mode="json", exclude_defaults=True)
     session.add(ExampleRow(id=key, seq=tick(session), motif=id, attempt=None, body=body))
-    return ["examples"] if known else ["examples", "motifs"]
+    return ["examples"] if known or motif.merged_into else ["examples", "motifs"]
 
 
-def count_sighting(motif: MotifRow, example: Example) -> None:
+def count_sighting(session: Session, motif: MotifRow, example: Example) -> None:
+    motif = merging.survivor(session, motif)
     motif.sightings += 1
     motif.seen_with = dict(Counter(motif.seen_with) + Counter(example.tags))
 
@@ -72,7 +69,15 @@ def _clarity(lesson: Lesson) -> tuple[bool, bool, int]:
 
 
 def examples(session: Session, motif: str, limit: int, offset: int) -> list[Example]:
-    query = select(ExampleRow).filter_by(motif=motif).order_by(col(ExampleRow.seq))
+    group = merging.members(merging.survivor(session, session.get_one(MotifRow, motif)).id)
+    twin = aliased(ExampleRow)  # An attempt that named two copies is still one example.
+    repeats = exists().where(
+        col(twin.attempt) == ExampleRow.attempt,
+        col(twin.motif) < ExampleRow.motif,
+        col(twin.motif).in_(group),
+    )
+    query = select(ExampleRow).where(col(ExampleRow.motif).in_(group), ~repeats)
+    query = query.order_by(col(ExampleRow.seq))
     return [Example(**row.body) for row in session.exec(query.limit(limit).offset(offset))]
 
 

@@ -1,12 +1,15 @@
 """Motifs and their versions, and loading the starter motifs."""
 
 import tomllib
+from collections.abc import Iterator
 from importlib.resources import files
+from typing import Any
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session, col, func, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from memkernel.errors import MemkernelError
+from memkernel.knowledge import likeness, merging
 from memkernel.knowledge.database import Database, setting, tick
 from memkernel.knowledge.descriptions import store_description
 from memkernel.knowledge.tables import (
@@ -20,15 +23,18 @@ from memkernel.knowledge.tables import (
 )
 from memkernel.records import Lesson, Motif, Provenance
 
+_CODE = ("before", "after", "rewrite")
+
 
 def view(row: MotifRow) -> Motif:
     retracted = row.retracted or row.withdrawn
-    return Motif(**row.body, id=row.id, version=row.version, retracted=retracted)
+    lent: Json = {"rewrite": row.lent} if row.lent else {}
+    return Motif(**lent | row.body, id=row.id, version=row.version, retracted=retracted)
 
 
 def standing(**equal: object) -> SelectOfScalar[MotifRow]:
-    """A query for the motifs that are neither retracted nor withdrawn."""
-    return select(MotifRow).filter_by(retracted=False, withdrawn=False, **equal)
+    """A query for the motifs that are neither retracted, withdrawn nor merged into another."""
+    return select(MotifRow).filter_by(retracted=False, withdrawn=False, merged_into=None, **equal)
 
 
 def listing(
@@ -40,11 +46,13 @@ def listing(
     **equal: object,
 ) -> list[Motif]:
     query = standing(**{column: value for column, value in equal.items() if value})
+    survivors = select(func.coalesce(MotifRow.merged_into, MotifRow.id)).correlate(None)
     for word in (text or "").split():
         has = col(DescriptionRow.text).icontains(word, autoescape=True)
-        query = query.where(col(MotifRow.description).in_(select(DescriptionRow.seq).where(has)))
+        worded = survivors.join(DescriptionRow).where(has, ~col(MotifRow.retracted))
+        query = query.where(col(MotifRow.id).in_(worded))
     if attempt:
-        shown = select(ExampleRow.motif).filter_by(attempt=attempt)
+        shown = survivors.join(ExampleRow).where(ExampleRow.attempt == attempt)
         query = query.where(col(MotifRow.id).in_(shown))
     page = query.order_by(col(MotifRow.seq)).limit(limit).offset(offset)
     return [view(row) for row in session.exec(page)]
@@ -67,20 +75,41 @@ def save(session: Session, id: str, lesson: Lesson) -> MotifRow:
         "description": store_description(session, lesson.language, _describe(lesson)),
         "body": body(lesson),
     }
-    row = row.sqlmodel_update(fields) if row else MotifRow(id=id, seq=tick(session), **fields)
+    new = row is None
+    if row is None:
+        row = MotifRow(id=id, seq=tick(session), essence=_essence(session, id, lesson), **fields)
+    elif any(row.body.get(name) != fields["body"].get(name) for name in _CODE):
+        merging.unsettle(session, row)
+        row.essence = _essence(session, id, lesson)
+        merging.unsettle(session, row)
+    row.sqlmodel_update(fields)
     session.add(row)
     session.flush()
     who = session.info["reporter"]
     session.add(VersionRow(motif=id, version=row.version, reporter=who, body=row.body))
+    if new and row.origin in ("starter", "attempt"):
+        merging.unsettle(session, row)  # Later: credits may be waiting to be written.
+    elif new:
+        merging.place(session, row)
     return row
 
 
+def _essence(session: Session, id: str, lesson: Lesson) -> str | None:
+    def starters() -> Iterator[tuple[Any, str | None]]:
+        query = select(MotifRow.body, MotifRow.essence).order_by(col(MotifRow.id))
+        yield from session.exec(query.filter_by(origin="starter", language=lesson.language)).all()
+
+    return likeness.essence(id, lesson, starters())
+
+
 def add(session: Session, lesson: Lesson) -> MotifRow:
+    """Of a near copy, returns the motif that it merged into."""
     if lesson.provenance.origin in ("starter", "attempt"):
         # An edited copy, which must outlive the file or the attempt behind its original.
         lesson = lesson.model_copy(update={"provenance": Provenance(origin="written")})
     id = f"m-{digest(body(lesson))[:12]}"
-    return session.get(MotifRow, id) or save(session, id, lesson)
+    row = session.get(MotifRow, id) or save(session, id, lesson)
+    return row if row.retracted else merging.survivor(session, row)
 
 
 def _describe(lesson: Lesson) -> str:
@@ -105,6 +134,7 @@ def load_starters(database: Database) -> None:
                 session.add(mark.sqlmodel_update({"value": current}))
         for row in session.exec(select(MotifRow).filter_by(origin="starter")):
             row.withdrawn = row.id not in lessons
+            merging.unsettle(session, row)
         session.merge(SettingRow(name="starters", value=digest(texts)))
 
 

@@ -10,10 +10,11 @@ import secrets
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Index, MetaData, UniqueConstraint, column
+from sqlalchemy import JSON, BigInteger, Index, MetaData, UniqueConstraint, column, text
 from sqlmodel import Field, SQLModel
 
 Json = dict[str, Any]
+_MERGED = text("merged_into IS NOT NULL")
 _canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
@@ -164,6 +165,8 @@ class MotifRow(Row, table=True):
     """A motif's current version and state."""
 
     __tablename__ = "motifs"
+    # Partial, or a search for the motifs that are not merged would go through nearly all of it.
+    __table_args__ = (Index(None, "merged_into", sqlite_where=_MERGED, postgresql_where=_MERGED),)
     id: str = Field(primary_key=True)
     seq: int = Field(sa_type=BigInteger, unique=True)
     version: int
@@ -177,7 +180,9 @@ class MotifRow(Row, table=True):
     seen_with: Json = Field(default_factory=dict, sa_type=JSON)  # and how many had each tag.
     retracted: bool = False
     withdrawn: bool = False  # What it rested on has gone: its last example, or its starter file.
+    essence: str | None = Field(default=None, index=True)  # Equal for motifs of the same change.
     merged_into: str | None = Field(default=None, foreign_key="motifs.id")
+    lent: list[Json] = Field(default_factory=list, sa_type=JSON)  # The rewrite of a copy.
     # Rises whenever the row or the motif's credits change, so that a reader can keep what it read.
     changes: int = Field(default=0, sa_column_kwargs={"onupdate": column("changes") + 1})
 
@@ -210,6 +215,8 @@ class CreditRow(Row, table=True):
     attempt: str = Field(primary_key=True, foreign_key="attempts.id")
     motif: str = Field(primary_key=True, index=True)
     finding: str
+    named: list[str] = Field(sa_type=JSON)  # The motif itself, or copies that have merged into it.
+    bound: str  # What limited the parent, or "".
 
 
 class TallyRow(Row, table=True):
@@ -221,6 +228,18 @@ class TallyRow(Row, table=True):
     task: str = Field(primary_key=True, foreign_key="tasks.id")
     device: str = Field(primary_key=True)
     attempts: int = 0
+
+
+class TotalRow(Row, table=True):
+    """Tallies without their tasks, so that reading them takes no longer as tasks pile up."""
+
+    __tablename__ = "totals"
+    motif: str = Field(primary_key=True)
+    finding: str = Field(primary_key=True)  # Or `task`, for the number with a win or a loss.
+    hardware: str = Field(primary_key=True)  # As it was reported.
+    family: str = Field(primary_key=True)
+    bound: str = Field(primary_key=True)
+    number: int = 0
 
 
 class BlockRow(Row, table=True):

@@ -1,5 +1,6 @@
 """What ranking needs of each motif, read again only when some process has changed it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -7,15 +8,16 @@ from sqlmodel import Session
 
 from memkernel.knowledge import motifs
 from memkernel.knowledge.database import rows_among
-from memkernel.knowledge.distil import Tally, tallies
 from memkernel.knowledge.tables import Json, MotifRow
 from memkernel.knowledge.tags import Situation
+from memkernel.knowledge.tallies import Tally, tallies
 from memkernel.records import Motif, Q
 from memkernel.retrieval.recent import Recent
 from memkernel.retrieval.values import Values
 from memkernel.retrieval.wording import Words, words_of
 
 _MOST_BYTES = 64_000_000
+_MOST_COPIES = 8
 _CARD_BYTES = 6000  # Roughly, beside its code.
 
 
@@ -23,7 +25,8 @@ _CARD_BYTES = 6000  # Roughly, beside its code.
 class Card:
     motif: Motif
     seq: int
-    description: int
+    descriptions: list[int]  # Its own and its copies', whose words find it too.
+    pattern_only: bool  # Whether neither it nor a copy was written without a rewrite.
     seen_with: Json
     tally: Tally
     words: Words
@@ -40,9 +43,21 @@ class Cards:
         """Oldest first. `changes` has the column of that name for each motif."""
         cards = self._recent.current(changes)
         counted = tallies(session, [id for id in changes if id not in cards])
+        copies: dict[str, list[MotifRow]] = defaultdict(list)
+        for row in rows_among(session, MotifRow, MotifRow.merged_into, counted):
+            copies[row.merged_into] += [] if row.retracted or row.withdrawn else [row]
         for row in rows_among(session, MotifRow, MotifRow.id, counted):
             motif, tally = motifs.view(row), counted[row.id]
-            card = Card(motif, row.seq, row.description, row.seen_with, tally, words_of(motif))
+            group = [row, *sorted(copies[row.id], key=lambda copy: copy.seq)[:_MOST_COPIES]]
+            card = Card(
+                motif,
+                row.seq,
+                [one.description for one in group],
+                all("rewrite" in one.body for one in group),
+                row.seen_with,
+                tally,
+                words_of([motif, *map(motifs.view, group[1:])]),
+            )
             size = _CARD_BYTES + len(motif.before) + len(motif.after)
             cards[row.id] = self._recent.keep(row.id, row.changes, card, size)
         return sorted(cards.values(), key=lambda card: card.seq)

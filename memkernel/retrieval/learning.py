@@ -5,15 +5,17 @@ from dataclasses import replace
 
 from sqlmodel import Session
 
-from memkernel.knowledge import attempts, distil
+from memkernel.knowledge import attempts, distil, merging
 from memkernel.knowledge.batch import Arrival, Batch
 from memkernel.knowledge.change import read_change
-from memkernel.knowledge.tables import AttemptRow
+from memkernel.knowledge.database import BEFORE_COMMIT, among
+from memkernel.knowledge.tables import AttemptRow, CreditRow, MotifRow
 from memkernel.records import Attempt, Report, Trust
 from memkernel.retrieval import blocks, values
 
-# By attempt, the motifs to credit where that was settled in another memory.
+# By attempt, the motifs to credit, where that has been settled.
 Credited = Mapping[str, Sequence[str]]
+Viewed = tuple[AttemptRow, Attempt, Attempt | None]  # With its view and its parent's.
 
 
 def record_all(session: Session, reports: Sequence[Report], reporter: str, most: Trust) -> Batch:
@@ -25,40 +27,67 @@ def record_all(session: Session, reports: Sequence[Report], reporter: str, most:
 def admit(session: Session, arrivals: Sequence[Arrival], credited: Credited | None = None) -> Batch:
     batch = Batch(session, arrivals)
     views = [(r, batch.view(r.id), batch.view(r.parent) if r.parent else None) for r in batch.new]
-    _learn(session, distil.Ledger(session), views, credited)
+    learn(session, distil.Ledger(session, founding=credited is None), views, credited)
     return batch
 
 
 def relearn(session: Session, row: AttemptRow, *, keep_credits: bool = False) -> Attempt:
-    """After a new fact. Children too, since a bare latency is divided by its parent's."""
-    divided = [c for c in attempts.children(session, row.id) if c.reported_trust != "verified"]
-    affected, ledger = [row, *divided], distil.Ledger(session)
-    credited = distil.credited(session, (r.id for r in affected)) if keep_credits else None
-    blocks.forget(session, affected)
-    shaken = {id for one in affected for id in ledger.undo(one)}
+    """After a new fact. Children too: they are read against its latency and its profile.
+
+    With `keep_credits`, the fact comes from another memory, which has settled credits and examples.
+    """
+    _again(session, [row, *attempts.children(session, row.id)], founding=not keep_credits)
+    return attempts.view(session, row)
+
+
+def restated(session: Session, row: AttemptRow) -> Viewed:
     parent = attempts.view(session, session.get_one(AttemptRow, row.parent)) if row.parent else None
-    attempt = attempts.restate(session, row, parent)
-    children = [(child, attempts.restate(session, child, attempt), attempt) for child in divided]
-    _learn(session, ledger, [(row, attempt, parent), *children], credited)
-    for id in shaken:
-        distil.refound(session, id)
-    return attempt
+    return row, attempts.restate(session, row, parent), parent
 
 
-def _learn(
-    session: Session,
-    ledger: distil.Ledger,
-    views: Iterable[tuple[AttemptRow, Attempt, Attempt | None]],
-    credited: Credited | None,
+def learn(
+    session: Session, ledger: distil.Ledger, views: Iterable[Viewed], credited: Credited | None
 ) -> None:
     observed = []
     for row, attempt, parent in views:
         if attempt.retracted:
             continue
         change = read_change(session, attempt, parent)
-        if credited is not None:
-            change = replace(change, lessons=dict.fromkeys(credited[row.id]))
-        ledger.distil(row, change)
+        # Which motifs a diff shows depends on those of its day, so credit stays where it went.
+        # Only a new verdict, which can make or unmake a repair, changes whether there is any.
+        if credited is not None and (not ledger.founding or (credited[row.id] and change.lessons)):
+            lessons = {id: change.lessons.get(id) for id in credited[row.id]}
+            change = replace(change, lessons=lessons)
+        change = ledger.distil(row, change)
         observed += [(row, one) for one in values.observations(row, attempt, parent, change)]
     ledger.close()
     blocks.observe(session, observed)
+
+
+def _again(session: Session, rows: Sequence[AttemptRow], *, founding: bool) -> None:
+    """A parent must come before its children."""
+    ledger = distil.Ledger(session, founding=founding)
+    credited = distil.credited(session, (row.id for row in rows))
+    blocks.forget(session, rows)
+    for row in rows:
+        ledger.undo(row)
+    learn(session, ledger, [restated(session, row) for row in rows], credited)
+
+
+def _settle(session: Session) -> None:
+    """Moves the evidence of motifs that this write has merged or parted."""
+    for fact in session.info.pop("facts", ()):
+        if fact.kind == "retract" and (row := session.get(MotifRow, fact.subject)):
+            merging.unsettle(session, row)
+            for twin in merging.retracted_with(session, row, fact.reporter, "author" in fact.body):
+                attempts.add_fact(session, twin.id, "retract", fact.body)
+                twin.retracted = True
+    merging.regroup(session)
+    if moved := session.info.pop("moved", None):
+        credits = among(session, CreditRow, CreditRow.motif, moved.values())
+        ids = {credit.attempt for credit in credits}
+        rows = sorted(among(session, AttemptRow, AttemptRow.id, ids), key=lambda row: row.seq)
+        _again(session, rows, founding=False)
+
+
+BEFORE_COMMIT.append(_settle)

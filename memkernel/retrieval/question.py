@@ -8,8 +8,8 @@ from memkernel.code.functions import find_kernels
 from memkernel.code.source import detect_language, is_python
 from memkernel.errors import InputError
 from memkernel.knowledge.attempts import failed
-from memkernel.knowledge.change import learned_id
 from memkernel.knowledge.hardware import read_hardware
+from memkernel.knowledge.likeness import learned_id
 from memkernel.knowledge.signatures import signature
 from memkernel.knowledge.tags import Situation, describe_task, task_of
 from memkernel.messages import Ask
@@ -20,6 +20,7 @@ from memkernel.records import (
     Stage,
     Task,
 )
+from memkernel.retrieval.relevance import has_jargon, is_kernel
 
 _LANGUAGES: dict[str | None, tuple[Language, ...]] = {
     "cpu": ("c", "torch"),
@@ -43,6 +44,7 @@ class Reading:
     description: str  # What to embed.
     repair: str | None  # The id that a fix for this error has, if one has been learned.
     worded: bool  # Whether the asker described the problem, so that relevance comes first.
+    on_topic: bool  # Whether it is surely about kernels. If not, only its words can show that.
 
 
 def read_question(question: Question, parent: Attempt | None) -> Reading:
@@ -59,7 +61,9 @@ def read_question(question: Question, parent: Attempt | None) -> Reading:
         raise InputError("There is nothing to go on. Give a text, a task or a kernel's source.")
     written_in = detect_language(source) if source else None
     language = question.language or (written_in if written_in != "torch" else None)
-    if source and not question.task:
+    declared = question.task or question.profile
+    kernel_like = source and is_kernel(source)
+    if kernel_like and source and not question.task:
         question = question.model_copy(update={"task": _named_in(source)})
     situation = Situation(
         task=question.task,
@@ -85,6 +89,9 @@ def read_question(question: Question, parent: Attempt | None) -> Reading:
         description=description[:_MOST_EMBEDDED],
         repair=learned_id(language, signature(error)) if error and language else None,
         worded=bool(words),
+        on_topic=bool(
+            declared or kernel_like or has_jargon(f"{words} {error or ''}"[:_MOST_EMBEDDED])
+        ),
     )
 
 

@@ -4,13 +4,13 @@ import heapq
 from collections import Counter
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, union_all
+from sqlalchemy import bindparam, func, union_all
 from sqlmodel import Session, col, select
 
 from memkernel.code.techniques import TECHNIQUES
 from memkernel.knowledge.database import run
-from memkernel.knowledge.distil import Tally
 from memkernel.knowledge.tables import MotifRow
+from memkernel.knowledge.tallies import Tally
 from memkernel.records import Item, Motif, Q
 from memkernel.retrieval.cards import Cards
 from memkernel.retrieval.embedding import Vectors
@@ -18,23 +18,28 @@ from memkernel.retrieval.question import Reading
 from memkernel.retrieval.scoring import replays, score
 from memkernel.retrieval.search import Search
 from memkernel.retrieval.why import why
-from memkernel.retrieval.wording import overlap
+from memkernel.retrieval.wording import Words, overlap
 
 _NEAREST, _PROVEN, _SEEN = 100, 50, 100
 _SHORTLIST = 15  # Given words, only about so many motifs are alike enough to be worth a forecast.
 _WORDS = 0.4  # Similarity is the cosine, plus this much if a motif has all the question's words.
 _REPEAT = 0.15  # For each motif of the same technique that is already shown.
 _TWIN = 3.0  # Instead, for one that adds only another example of it.
-_UNRELATED = 0.2  # Below this similarity, a motif does not answer a text.
+_UNRELATED = 0.2  # Below this similarity, a motif does not answer a text that others do.
 _STANDING = (
     select(MotifRow.id, MotifRow.changes)
-    .filter_by(retracted=False, withdrawn=False)
+    .filter_by(retracted=False, withdrawn=False, merged_into=None)
     .where(col(MotifRow.language).in_(bindparam("languages", expanding=True)))
 )
 _WINS, _SIGHTINGS = col(MotifRow.wins), col(MotifRow.sightings)
+_NEAR = (
+    select(func.coalesce(MotifRow.merged_into, MotifRow.id))
+    .where(col(MotifRow.description).in_(bindparam("nearest", expanding=True)))
+    .correlate(None)
+)
 # The nearest motifs, those with the most wins or examples, and the starter motifs.
 _GATHER = union_all(
-    _STANDING.where(col(MotifRow.description).in_(bindparam("nearest", expanding=True))),
+    _STANDING.where(col(MotifRow.id).in_(_NEAR)),
     _STANDING.where(_WINS > 0).order_by(_WINS.desc()).limit(_PROVEN).subquery().select(),
     _STANDING.where(_SIGHTINGS > 0).order_by(_SIGHTINGS.desc()).limit(_SEEN).subquery().select(),
     _STANDING.filter_by(id=bindparam("repair")),
@@ -49,6 +54,7 @@ class Candidate:
     tally: Tally
     similarity: float
     score: float
+    words: Words
 
 
 def candidates(
@@ -64,18 +70,23 @@ def candidates(
         for card in cards.read(session, dict(rows))
         if (motif := card.motif).stage in reading.stages
         and reading.situation.allows(motif.requires, motif.excludes)
-        and (motif.technique in TECHNIQUES or replays(reading, motif) is not False)
+        and (
+            motif.technique in TECHNIQUES
+            or not card.pattern_only
+            or replays(reading, motif) is not False
+        )
     ]
-    cosines = search.similarity(session, [card.description for card in fitting], vector)
+    cosines = search.similarity(session, [seq for c in fitting for seq in c.descriptions], vector)
     shares = overlap(reading.description, [card.words for card in fitting])
     only_words = reading.worded and not {"op", "uses"} & reading.situation.known
     near = {
-        card.seq: cosines.get(card.description, 0) + _WORDS * share
+        card.seq: max(cosines.get(seq, 0) for seq in card.descriptions) + _WORDS * share
         for card, share in zip(fitting, shares, strict=True)
     }
     if reading.worded:
         least = min(heapq.nlargest(k + _SHORTLIST, near.values()), default=0)
-        least = max(least, _UNRELATED) if only_words else least
+        if only_words and max(near.values(), default=0) >= _UNRELATED:
+            least = max(least, _UNRELATED)
         fitting = [c for c in fitting if near[c.seq] >= least or c.motif.id == reading.repair]
     forecasts = cards.forecasts(session, fitting, reading.situation)
     tags = reading.situation.of_kind("uses", "has", "family")
@@ -86,6 +97,7 @@ def candidates(
             card.tally,
             near[card.seq],
             score(reading, tags, card, q, near[card.seq]),
+            card.words,
         )
         for card, q in zip(fitting, forecasts, strict=True)
     ]

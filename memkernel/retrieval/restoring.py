@@ -7,7 +7,7 @@ from itertools import groupby
 from sqlmodel import Session, select
 
 from memkernel.errors import InputError, NotFoundError
-from memkernel.knowledge import attempts, distil, extracts, motifs
+from memkernel.knowledge import attempts, distil, extracts, merging, motifs
 from memkernel.knowledge.batch import Arrival
 from memkernel.knowledge.database import find, tick
 from memkernel.knowledge.entries import (
@@ -88,6 +88,7 @@ def _motif(session: Session, entry: MotifEntry) -> bool:
         stored.created, stored.reporter = version.created, version.reporter
         if not known:
             row.withdrawn = entry.withdrawn
+            merging.unsettle(session, row)
     return not known
 
 
@@ -99,7 +100,7 @@ def _example(session: Session, entry: ExampleEntry) -> bool:
     if attempt and (attempt.retracted or attempt.setback):  # More is known of it here.
         return False
     if not attempt:
-        extracts.count_sighting(motif, entry.example)
+        extracts.count_sighting(session, motif, entry.example)
     body = entry.example.model_dump(mode="json", exclude_defaults=True)
     winner = attempt.id if attempt else None
     session.add(
@@ -127,3 +128,4 @@ def _fact(session: Session, entry: FactEntry, keep_trust: bool) -> None:
         learning.relearn(session, row, keep_credits=True)
     elif motif:
         motif.retracted = True
+        merging.unsettle(session, motif)

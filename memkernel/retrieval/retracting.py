@@ -2,7 +2,7 @@
 
 from sqlmodel import Session, col, select
 
-from memkernel.knowledge import attempts, motifs
+from memkernel.knowledge import attempts, merging, motifs
 from memkernel.knowledge.database import Database
 from memkernel.knowledge.tables import AttemptRow, MotifRow, VersionRow
 from memkernel.records import Lesson, Retracted
@@ -28,13 +28,13 @@ def retract_reporter(database: Database, reporter: str, reason: str, by: str) ->
 def _motifs(session: Session, reporter: str, reason: str) -> dict[str, int]:
     counts = {"motifs": 0, "edits": 0}
     touched = col(MotifRow.id).in_(select(VersionRow.motif).filter_by(reporter=reporter))
-    for row in session.exec(motifs.standing().where(touched)).all():
+    standing = select(MotifRow).filter_by(retracted=False, withdrawn=False).where(touched)
+    for row in session.exec(standing).all():
         query = select(VersionRow).filter_by(motif=row.id).order_by(col(VersionRow.version))
         versions = session.exec(query).all()
         first, last = versions[0], versions[-1]
-        # A learned motif goes with its last example, and a starter belongs to nobody.
-        if first.reporter == reporter and row.origin not in ("attempt", "starter"):
-            attempts.add_fact(session, row.id, "retract", {"reason": reason})
+        if merging.author(session, row) == reporter:
+            attempts.add_fact(session, row.id, "retract", {"reason": reason, "author": reporter})
             row.retracted = True
             counts["motifs"] += 1
         elif last.reporter == reporter and last is not first:

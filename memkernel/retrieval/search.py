@@ -54,20 +54,20 @@ class Search:
         with database.read() as session:
             self._remembered = setting(session, "embedding_model")
         chosen = "embedding_model" in settings.model_fields_set
-        self._model = (
+        self.model = (
             self._remembered if self._remembered and not chosen else settings.embedding_model
         )
 
     def prepare(self, *texts: str) -> list[Vectors]:
         """Embeds queries, and whatever has been written since the last. Call outside a session."""
         with self._lock:
-            vectors = [embed(self._model, text) for text in texts]
+            vectors = [embed(self.model, text) for text in texts]
             while self._embed_waiting():
                 pass
-            if self._remembered != self._model:
+            if self._remembered != self.model:
                 with self._database.write() as session:
-                    session.merge(SettingRow(name="embedding_model", value=self._model))
-                self._remembered = self._model
+                    session.merge(SettingRow(name="embedding_model", value=self.model))
+                self._remembered = self.model
             return vectors
 
     def nearest(
@@ -93,7 +93,7 @@ class Search:
     ) -> dict[int, float]:
         found = self._compared.current(dict.fromkeys(seqs, 0))  # A vector never changes.
         if missing := [seq for seq in seqs if seq not in found]:
-            for seq, stored in run(session, _VECTORS, model=self._model, seqs=missing):
+            for seq, stored in run(session, _VECTORS, model=self.model, seqs=missing):
                 found[seq] = self._compared.keep(seq, 0, stored, len(stored))
         vectors = np.frombuffer(b"".join(found.values()), "f4").reshape(-1, len(vector))
         return dict(zip(found, _cosines(vectors, vector).tolist(), strict=True))
@@ -103,18 +103,18 @@ class Search:
             self._index.close()
 
     def _newest(self, session: Session) -> int:
-        return int(run(session, _NEWEST, model=self._model)[0][0])
+        return int(run(session, _NEWEST, model=self.model)[0][0])
 
     def _embed_waiting(self) -> bool:
         """Embeds one batch. Vectors are made in order, so the newest says which are missing."""
         with self._database.read() as session:
-            rows = run(session, _WAITING, model=self._model)
+            rows = run(session, _WAITING, model=self.model)
         if rows:
-            vectors = embed_all(self._model, [row.text for row in rows])
+            vectors = embed_all(self.model, [row.text for row in rows])
             with self._database.write() as session:
                 newest = self._newest(session)  # Another process may have been quicker.
                 session.add_all(
-                    VectorRow(model=self._model, seq=row.seq, vector=vector.tobytes())
+                    VectorRow(model=self.model, seq=row.seq, vector=vector.tobytes())
                     for row, vector in zip(rows, vectors, strict=True)
                     if row.seq > newest
                 )
@@ -124,7 +124,7 @@ class Search:
         query = (
             select(DescriptionRow.partition, VectorRow.seq, VectorRow.vector)
             .join(DescriptionRow)
-            .where(VectorRow.model == self._model, VectorRow.seq > seq)
+            .where(VectorRow.model == self.model, VectorRow.seq > seq)
             .order_by(col(VectorRow.seq))
             .limit(limit)
         )
@@ -149,7 +149,7 @@ class Search:
         try:
             if not (index.owned or self._index_failed) and self._is_large(session):
                 store = session.exec(select(ClockRow.id)).one()
-                index.claim(digest(store, self._model), self._newest(session))
+                index.claim(digest(store, self.model), self._newest(session))
             if not index.owned:
                 return {}
             if batches := self._after(session, index.upto, _INDEX_BATCH):
@@ -164,7 +164,7 @@ class Search:
             return {}
 
     def _is_large(self, session: Session) -> bool:
-        vectors = select(VectorRow.seq).filter_by(model=self._model)
+        vectors = select(VectorRow.seq).filter_by(model=self.model)
         beyond = vectors.offset(self._threshold).limit(1)
         self._large = self._large or session.exec(beyond).first() is not None
         return self._large

@@ -4,7 +4,6 @@ import shutil
 from collections import defaultdict
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import closing
-from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -13,8 +12,7 @@ from sqlalchemy import delete, func, update
 from sqlmodel import Session, col, select
 
 from memkernel.errors import MemkernelError
-from memkernel.knowledge import attempts, distil
-from memkernel.knowledge.change import read_change
+from memkernel.knowledge import distil
 from memkernel.knowledge.database import Database, setting
 from memkernel.knowledge.tables import (
     AttemptRow,
@@ -27,10 +25,11 @@ from memkernel.knowledge.tables import (
     ObservationRow,
     TallyRow,
     TermsRow,
+    TotalRow,
     VectorRow,
     digest,
 )
-from memkernel.retrieval import blocks, values
+from memkernel.retrieval import learning
 from memkernel.retrieval.embedding import Vectors, embed, load_encoder
 from memkernel.retrieval.index import Batch, Index
 from memkernel.retrieval.search import Search
@@ -76,29 +75,15 @@ def reindex(database: Database, settings: Settings) -> dict[str, int]:
 def _relearn(session: Session) -> int:
     """Motifs and their examples stay, and so does which motifs each attempt was found to apply:
     that depended on the motifs of its day."""
-    for table in (ObservationRow, GroupRow, TermsRow, BlockRow, TallyRow):
+    for table in (ObservationRow, GroupRow, TermsRow, BlockRow, TallyRow, TotalRow):
         session.connection().execute(delete(table))
     session.connection().execute(update(MotifRow).values(wins=0))
     oldest, last, total = select(AttemptRow).order_by(col(AttemptRow.seq)).limit(_PAGE), 0, 0
     while rows := session.exec(oldest.where(AttemptRow.seq > last)).all():
         credited = distil.credited(session, (row.id for row in rows))
         session.connection().execute(delete(CreditRow).where(col(CreditRow.attempt).in_(credited)))
-        ledger, observed = distil.Ledger(session), []
-        for row in rows:
-            above = session.get_one(AttemptRow, row.parent) if row.parent else None
-            parent = attempts.view(session, above) if above else None
-            if (attempt := attempts.restate(session, row, parent)).retracted:
-                continue
-            change = read_change(session, attempt, parent)
-            # Only a motif that is yet to be founded needs its lesson, which gives its stage.
-            lessons = {
-                id: None if session.get(MotifRow, id) else change.lessons.get(id)
-                for id in credited[row.id]
-            }
-            ledger.distil(row, change := replace(change, lessons=lessons))
-            observed += [(row, one) for one in values.observations(row, attempt, parent, change)]
-        ledger.close()
-        blocks.observe(session, observed)
+        views = [learning.restated(session, row) for row in rows]
+        learning.learn(session, distil.Ledger(session, founding=False), views, credited)
         last, total = rows[-1].seq, total + len(rows)
         session.flush()
         session.info.pop("rows", None)  # Or the session would come to hold the whole log.

@@ -52,5 +52,5 @@ def test_adding_a_motif(memory):
 
 
 def test_an_edited_copy_of_a_starter_motif_is_a_written_one(memory):
-    copy = memory.add_motif(memory.motif("c-threads").model_copy(update={"title": "Mine"}))
+    copy = memory.add_motif(memory.motif("c-threads").model_copy(update={"after": "mine"}))
     assert copy.provenance.origin == "written"

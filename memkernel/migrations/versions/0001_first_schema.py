@@ -140,7 +140,9 @@ def upgrade() -> None:
         sa.Column("seen_with", sa.JSON(), nullable=False),
         sa.Column("retracted", sa.Boolean(), nullable=False),
         sa.Column("withdrawn", sa.Boolean(), nullable=False),
+        sa.Column("essence", sa.String(), nullable=True),
         sa.Column("merged_into", sa.String(), nullable=True),
+        sa.Column("lent", sa.JSON(), nullable=False),
         sa.Column("changes", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(
             ["description"], ["descriptions.seq"], name="fk_motifs_description"
@@ -150,6 +152,15 @@ def upgrade() -> None:
         sa.UniqueConstraint("seq", name="uq_motifs_seq"),
     )
     op.create_index("ix_motifs_description", "motifs", ["description"])
+    op.create_index("ix_motifs_essence", "motifs", ["essence"])
+    merged = sa.text("merged_into IS NOT NULL")
+    op.create_index(
+        "ix_motifs_merged_into",
+        "motifs",
+        ["merged_into"],
+        sqlite_where=merged,
+        postgresql_where=merged,
+    )
     op.create_index("ix_motifs_origin", "motifs", ["origin"])
     op.create_index("ix_motifs_technique", "motifs", ["technique"])
     op.create_index("ix_motifs_sightings", "motifs", ["sightings"])
@@ -245,10 +256,24 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("motif", "finding", "task", "device", name="pk_tallies"),
     )
     op.create_table(
+        "totals",
+        sa.Column("motif", sa.String(), nullable=False),
+        sa.Column("finding", sa.String(), nullable=False),
+        sa.Column("hardware", sa.String(), nullable=False),
+        sa.Column("family", sa.String(), nullable=False),
+        sa.Column("bound", sa.String(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint(
+            "motif", "finding", "hardware", "family", "bound", name="pk_totals"
+        ),
+    )
+    op.create_table(
         "credits",
         sa.Column("attempt", sa.String(), nullable=False),
         sa.Column("motif", sa.String(), nullable=False),
         sa.Column("finding", sa.String(), nullable=False),
+        sa.Column("named", sa.JSON(), nullable=False),
+        sa.Column("bound", sa.String(), nullable=False),
         sa.ForeignKeyConstraint(["attempt"], ["attempts.id"], name="fk_credits_attempt"),
         sa.PrimaryKeyConstraint("attempt", "motif", name="pk_credits"),
     )
