@@ -185,21 +185,24 @@ def numbers(text: str) -> set[int]:
     return {n for span in spans for n in range(int(span[0]), int(span[-1]) + 1)}
 
 
+def level_folder(text: str) -> Path:
+    """The folder of a checkout that holds the levels."""
+    for folder in (Path(text) / "KernelBench", Path(text)):
+        if (folder / "level1").is_dir():
+            return folder
+    raise argparse.ArgumentTypeError(f"{text} has no level1 folder; give a checkout of KernelBench")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("path", type=Path, help="a checkout of ScalingIntelligence/KernelBench")
+    parser.add_argument("path", type=level_folder, help="a checkout of KernelBench")
     parts = ["level1", "level2", "triton", "speed"]
     parser.add_argument("--part", action="append", choices=parts, help="by default, all of them")
     parser.add_argument("--problems", type=numbers, help="such as 19-24,40; by default, all")
     parser.add_argument("--budget", type=int, default=12, help="attempts for each problem")
     parser.add_argument("--json", type=Path, help="save every row to this file")
     args = parser.parse_args()
-    root = next(
-        (p for p in (args.path / "KernelBench", args.path) if (p / "level1").is_dir()), None
-    )
-    if root is None:
-        parser.error(f"{args.path} has no level1 folder; give a checkout of KernelBench")
-    results = {}
+    root, results = args.path, {}
     with tempfile.TemporaryDirectory(prefix="memkernel-benchmark-") as home:
         os.environ["MEMKERNEL_HOME"] = home
         for part in args.part or parts:
