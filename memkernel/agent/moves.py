@@ -1,17 +1,20 @@
 """The changes that need no model: a motif's rewrite, another param, a recalled recipe."""
 
+import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 from memkernel.agent.builtin import apply_motif, is_tunable, variants
 from memkernel.agent.search import Proposal, Search, kernel_of
 from memkernel.code.source import with_params
 from memkernel.protocol import MemoryLike
-from memkernel.records import Attempt, Item, Kernel, Motif, Suggestion
+from memkernel.records import Z80, Attempt, Item, Kernel, Motif, Q, Suggestion
 
 _CANDIDATES = 30
 _MAX_LINEAGE = 200
+_SURE = 0.7  # With this chance of a gain, a rewrite is not worth an attempt of its own.
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,14 @@ class Moves:
             if kernel and not search.earlier(kernel):
                 followed, q = (None, None) if self.shuffle else (suggestion.id, item.q)
                 yield Proposal(kernel, item.motif.id, parent, followed, (item.motif.id,), q)
+
+    def together(self, search: Search, parent: Attempt, suggestion: Suggestion) -> Proposal | None:
+        """In one step, all the rewrites that memory is sure of, if there are several."""
+        sure = [item.motif for item in suggestion.items if _chance_of_gain(item.q) >= _SURE]
+        kernel, applied = _apply(sure, kernel_of(parent))
+        if len(applied) < 2 or search.earlier(kernel):
+            return None
+        return Proposal(kernel, " + ".join(applied), parent, suggestion.id, tuple(applied))
 
     def tunings(self, search: Search, parent: Attempt) -> Iterator[Proposal]:
         kernels = [kernel for kernel in variants(kernel_of(parent)) if not search.earlier(kernel)]
@@ -102,11 +113,21 @@ def _changed(parent: Attempt, kernel: Kernel) -> str:
     return " ".join(f"{k}={v}" for k, v in kernel.params.items() if parent.params.get(k) != v)
 
 
-def _replay(motifs: list[Motif], known: Attempt, kernel: Kernel) -> tuple[Kernel, list[str]]:
+def _chance_of_gain(q: Q) -> float:
+    deviation = max(math.log(q.high / q.low) / (2 * Z80), 1e-6)
+    return q.p_valid * NormalDist().cdf(math.log(q.speedup) / deviation)
+
+
+def _apply(motifs: list[Motif], kernel: Kernel) -> tuple[Kernel, list[str]]:
     applied = []
     for motif in motifs:
         if changed := apply_motif(motif, kernel):
             kernel = changed
             applied.append(motif.id)
+    return kernel, applied
+
+
+def _replay(motifs: list[Motif], known: Attempt, kernel: Kernel) -> tuple[Kernel, list[str]]:
+    kernel, applied = _apply(motifs, kernel)
     tuned = {k: v for k, v in known.params.items() if k in kernel.params and is_tunable(k)}
     return with_params(kernel, tuned), applied

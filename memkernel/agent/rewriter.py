@@ -10,15 +10,20 @@ from memkernel.records import Attempt, Kernel
 
 
 class Rewriter:
-    """Starts from a draft or a given kernel, and changes the best so far one step at a time."""
+    """Starts from a draft or a given kernel, and changes the best so far one step at a time.
 
-    def __init__(self, harness: Harness, moves: Moves, start: Kernel | None = None) -> None:
+    With `together`, a step may hold several rewrites that memory is sure of.
+    """
+
+    def __init__(
+        self, harness: Harness, moves: Moves, start: Kernel | None = None, together: bool = True
+    ) -> None:
         if start is None and harness.language not in DRAFTERS:
             raise InputError(
                 f"{harness.language} is not drafted without a model; name one with --model, "
                 "or give a kernel with --from"
             )
-        self.harness, self.moves, self.start = harness, moves, start
+        self.harness, self.moves, self.start, self.together = harness, moves, start, together
 
     def propose(self, search: Search) -> Proposal | None:
         if not search.attempts:
@@ -43,6 +48,9 @@ class Rewriter:
         if moves.shuffle:
             offered = [*moves.rewrites(search, parent, suggestion, suggestion.items), *tunings]
             return moves.shuffle.choice(offered) if offered else None
+        fresh = self.together and not search.children(parent)
+        if fresh and (several := moves.together(search, parent, suggestion)):
+            return several
         items = unspent_first(search, suggestion.items)
         rewrites = moves.rewrites(search, parent, suggestion, items)
         offered = [p for p in (next(rewrites, None), next(tunings, None)) if p]

@@ -1,0 +1,57 @@
+"""The loop's choices, from recorded timings alone."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from memkernel import Memory, Report, Task
+from memkernel.agent.moves import Moves
+from memkernel.agent.rewriter import Rewriter
+from memkernel.agent.search import Search
+from memkernel.code.source import read_kernel
+
+PLAIN = read_kernel((Path(__file__).parents[2] / "examples/kernels/softmax_plain.py").read_text())
+HARNESS = SimpleNamespace(language="c", timed=True)
+
+
+@pytest.fixture
+def memory():
+    with Memory() as memory:
+        yield memory
+
+
+def record(memory, name, kernel=PLAIN, **fields):
+    task = Task(name=name, ops=["softmax"], structure=name)
+    return memory.record(
+        Report(task=task, hardware="AMD EPYC", verdict="passed", **dict(kernel), **fields)
+    )
+
+
+def teach(memory, speedups):
+    for name in "abcdef":
+        draft = record(memory, name, latency_ms=10)
+        for motif, speedup in speedups.items():
+            record(memory, name, latency_ms=10 / speedup, parent=draft.id, applied=[motif])
+
+
+def begin(memory):
+    draft = record(memory, "new", latency_ms=10)
+    search = Search(draft.task, draft.hardware, "c")
+    search.add(draft)
+    return search, Rewriter(HARNESS, Moves(memory), PLAIN)
+
+
+def test_an_empty_memory_tries_one_rewrite_at_a_time(memory):
+    search, rewriter = begin(memory)
+    assert len(rewriter.propose(search).applied) == 1
+
+
+def test_proven_rewrites_share_an_attempt_and_go_singly_if_it_gains_nothing(memory):
+    teach(memory, {"c-threads": 1.8, "c-inline-maths": 3, "c-reuse": 0.9})
+    search, rewriter = begin(memory)
+    first = rewriter.propose(search)
+    assert first.applied == ("c-inline-maths", "c-threads")
+    step = {"parent": first.parent.id, "applied": first.applied}
+    search.add(record(memory, "new", first.kernel, latency_ms=11, **step))
+    assert rewriter.propose(search).applied == ("c-inline-maths",)
