@@ -51,7 +51,7 @@ class Ledger:
         for id, named in taken.items():
             known, lesson = self._motif(id), change.lessons[named[0]]
             stage = lesson.stage if lesson else None
-            finding = _finding(row, known.body.get("stage", "refine") if known else stage)
+            finding = finding_of(row, known.body.get("stage", "refine") if known else stage)
             if finding in ("win", "loss", "inconclusive") and (hearsay := _hearsay(row)):
                 finding = f"{hearsay} {finding}"
             # An imported motif rests on wins that were measured elsewhere, and are claimed here.
@@ -151,7 +151,7 @@ def refound(session: Session, id: str) -> None:
             motifs.save(session, id, Lesson(**first.body))
 
 
-def _finding(row: AttemptRow, stage: str | None) -> str:
+def finding_of(row: AttemptRow, stage: str | None) -> str:
     if stage == row.stage != "refine" and row.verdict == "passed":
         return "win"  # All that a motif for drafts or repairs promises is a valid kernel.
     if row.setback:

@@ -97,8 +97,8 @@ def _example(session: Session, entry: ExampleEntry) -> bool:
         return False
     motif = find(session, MotifRow, entry.motif)
     attempt = find(session, AttemptRow, entry.attempt) if entry.attempt else None
-    if attempt and (attempt.retracted or attempt.setback):  # More is known of it here.
-        return False
+    if attempt and (attempt.retracted or distil.finding_of(attempt, entry.example.stage) == "loss"):
+        return False  # More is known of it here.
     if not attempt:
         extracts.count_sighting(session, motif, entry.example)
     body = entry.example.model_dump(mode="json", exclude_defaults=True)

@@ -16,7 +16,7 @@ from memkernel import Memory
 from memkernel.cli.app import app
 from memkernel.harness import judge
 from memkernel.records import Result, Wording
-from memkernel.retrieval import upkeep
+from memkernel.retrieval import blocks, upkeep
 from memkernel.retrieval.index import Index
 from tests.knowledge.builders import (
     CPU,
@@ -203,7 +203,7 @@ def test_reindex_learns_again_exactly_what_was_learned_live(home, monkeypatch):
 def test_an_interrupted_reindex_loses_nothing(home, monkeypatch):
     teach(home)
     live = beliefs(home)
-    monkeypatch.setattr(upkeep.blocks, "observe", lambda *_: signal.default_int_handler(2, None))
+    monkeypatch.setattr(blocks, "observe", lambda *_: signal.default_int_handler(2, None))
     run("reindex", status=130)
     assert beliefs(home) == live
 

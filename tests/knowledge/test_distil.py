@@ -2,7 +2,16 @@ import pytest
 
 from memkernel import Task
 from memkernel.records import Evidence
-from tests.knowledge.builders import NARROWED, PLAIN, bare, child, draft, learned, lesson
+from tests.knowledge.builders import (
+    NARROWED,
+    PLAIN,
+    bare,
+    child,
+    draft,
+    fresh_memory,
+    learned,
+    lesson,
+)
 
 
 @pytest.fixture
@@ -100,3 +109,20 @@ def test_a_repair_is_a_win_only_for_a_repair_motif(memory):
     broken = memory.record(bare(verdict="compile_error"))
     memory.record(bare(parent=broken.id, applied=[fix.id, "c-threads"]))
     assert (memory.evidence(fix.id).wins, memory.evidence("c-threads").wins) == (1, 0)
+
+
+def test_a_confirmation_keeps_examples_and_credit_here_and_where_it_is_restored(
+    memory, root, tmp_path
+):
+    win = memory.record(child(root, 2, source=NARROWED))
+    threaded = memory.record(child(root, 2))
+    memory.add_motif(lesson("Another way to thread", technique="threads"))
+    [motif] = learned(memory)
+    with fresh_memory(tmp_path / "other") as other:
+        other.restore(list(memory.export()), keep_trust=True)
+        for attempt in (root, win, threaded):
+            memory.confirm(attempt.id, draft())
+        other.restore([e for e in memory.export() if e.type == "fact"], keep_trust=True)
+        for one in (memory, other):
+            assert learned(one) == [motif] and len(one.examples(motif.id)) == 1
+            assert one.evidence("c-threads").wins == 1

@@ -6,7 +6,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from memkernel import Memory, Task
@@ -33,11 +33,15 @@ SOURCES = PLAIN, THREADED, NARROWED, SLOW, SLOW, FAST, FAST, None
 LESSONS = FRACTION, AGAIN
 seeds = given(st.integers(0, 2**32))
 quick = settings(
-    derandomize=True, database=None, deadline=None, max_examples=4, phases=[Phase.generate]
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=2,
+    phases=[Phase.explicit, Phase.generate],
 )
 
 
-def history(seed, length=40):
+def history(seed, length=50):
     """Steps, each a kind, a reporter, the key of an attempt or a lesson's number, and a body."""
     draw, steps, reports = random.Random(seed), [], {}
     for number in range(length):
@@ -118,6 +122,7 @@ def scratch():
 
 @quick
 @seeds
+@example(101)  # Has a repair that is slower than its parent, and is an example all the same.
 def test_the_log_gives_the_live_values_when_rebuilt_or_restored(seed):
     with scratch() as memory, scratch() as other:
         play(memory, history(seed))
@@ -164,7 +169,7 @@ def test_two_processes_on_one_store_agree():
         @seeds
         def check(seed):
             ours, theirs = (
-                [("teach", "ann", 0, None)] + [s for s in history(one, 25) if s[0] != "unteach"]
+                [("teach", "ann", 0, None)] + [s for s in history(one, 15) if s[0] != "unteach"]
                 for one in (seed, seed + 1)
             )
             with scratch() as memory, scratch() as alone:

@@ -55,13 +55,13 @@ def test_preconditions_language_and_stage_narrow_the_motifs(memory):
 
 def test_a_motif_that_keeps_being_ignored_sinks(memory):
     root = memory.record(draft())
-    first, second = (memory.add_motif(lesson("Try this", avoid=text)).id for text in "ab")
+    first, second = (memory.add_motif(lesson("Oil the widget", avoid=text)).id for text in "ab")
 
     def order():
-        return [id for id in shown(memory, "try this") if id in (first, second)]
+        return [id for id in shown(memory, "oil the widget") if id in (first, second)]
 
     assert order() == [first, second]
-    suggestion = memory.suggest("try this", k=1)
+    suggestion = memory.suggest("oil the widget", k=1)
     attempt = memory.record(child(root, 1, "c-threads", suggestion=suggestion.id))
     assert order() == [second, first]
     assert memory.attempts(motif=first) == []
