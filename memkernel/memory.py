@@ -16,7 +16,6 @@ from memkernel.knowledge.database import Database, find, matches, only
 from memkernel.knowledge.hardware import read_hardware
 from memkernel.knowledge.payoff import payoff
 from memkernel.knowledge.tables import AttemptRow, FoundRow, MotifRow
-from memkernel.knowledge.tags import Situation
 from memkernel.records import (
     MAX_WINDOW,
     WINDOW,
@@ -47,7 +46,7 @@ from memkernel.records import (
     Verdict,
     Wording,
 )
-from memkernel.retrieval import learning, restoring, retracting
+from memkernel.retrieval import learning, params, restoring, retracting
 from memkernel.retrieval.appraisal import appraise
 from memkernel.retrieval.cards import Cards
 from memkernel.retrieval.question import Question
@@ -151,12 +150,9 @@ class Memory:
         parent: Name | None = None,
     ) -> list[Ranked]:
         """Orders params, the one to try next first. What a candidate omits, it inherits."""
-        situation = Situation(task=task, hardware=hardware)
         with self._database.read() as session:
-            old = _attempt(session, parent, "parent").params if parent else {}
-            qs = self._values.of_params(session, task, language, situation, old, candidates)
-        ranked = [Ranked(index=index, q=q) for index, q in enumerate(qs)]
-        return sorted(ranked, key=lambda entry: -entry.q.expected_improvement())
+            origin = _attempt(session, parent, "parent") if parent else None
+            return params.rank(session, task, candidates, hardware, language, origin)
 
     @_checked
     def record(self, report: Report, *, reporter: Name | None = None) -> Attempt:

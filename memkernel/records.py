@@ -329,6 +329,14 @@ class Q(Record):
     high: Positive
     p_valid: float = Field(ge=0, le=1)
 
+    @classmethod
+    def of_logs(cls, low: float, speedup: float, high: float, p_valid: float) -> Self:
+        # Rounded, so that processes whose BLAS differs in the last bit still agree.
+        low, speedup, high = (max(round(math.exp(log), 4), 1e-4) for log in (low, speedup, high))
+        return cls(
+            speedup=speedup, low=low, high=high, p_valid=round(min(max(p_valid, 0.02), 0.99), 4)
+        )
+
     def expected_improvement(self) -> float:
         """The mean gain in log speed, given that a slower or invalid attempt is not kept."""
         mean = math.log(self.speedup)

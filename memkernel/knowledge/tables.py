@@ -265,11 +265,21 @@ class GroupRow(Row, table=True):
 
     __tablename__ = "observation_groups"
     id: str = Field(primary_key=True)
-    block: str
-    features: list[list[int]] = Field(sa_type=JSON)
+    block: str | None
+    features: list[Any] = Field(sa_type=JSON)
+    marks: list[int] = Field(sa_type=JSON)
     size: int = 0
     weight: int = Field(default=0, sa_type=BigInteger)
     weighted_target: int = Field(default=0, sa_type=BigInteger)
+
+
+class MarkRow(Row, table=True):
+    """A way to find a group that is in no block, for as long as it has observations."""
+
+    __tablename__ = "group_marks"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+    mark: int = Field(primary_key=True, sa_type=BigInteger)
+    group: str = Field(primary_key=True)
 
 
 class ObservationRow(Row, table=True):

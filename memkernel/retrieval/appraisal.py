@@ -10,6 +10,7 @@ from memkernel.knowledge.database import rows_among, run
 from memkernel.knowledge.tables import AttemptRow, CreditRow
 from memkernel.knowledge.tags import Situation
 from memkernel.records import Appraisal, Attempt, Motif, Stage, Value
+from memkernel.retrieval import toolchains
 from memkernel.retrieval.values import Values
 
 _OWN = ("win", "loss", "inconclusive")
@@ -46,7 +47,9 @@ def _values(session: Session, values: Values, motif: Motif) -> tuple[Value, ...]
     for (stage, device), tally in sorted(counts.items(), key=lambda x: (x[0][0], -x[1].total())):
         hardware = names[samples[device]] if device else None
         staged = motif.model_copy(update={"stage": stage})
-        [q] = values.of_motifs(session, [staged], Situation(hardware=hardware))
+        [q] = values.of_motifs(
+            session, [staged], Situation(hardware=hardware), toolchains.in_use(session)
+        )
         record = {"wins": tally["win"], "losses": tally["loss"]}
         record |= {name: tally[name] for name in ("inconclusive", "claimed")}
         found.append(Value(hardware=hardware, stage=stage, q=q, **record))

@@ -12,6 +12,7 @@ from memkernel.knowledge.tables import Json, MotifRow
 from memkernel.knowledge.tags import Situation
 from memkernel.knowledge.tallies import Tally, tallies
 from memkernel.records import Motif, Q
+from memkernel.retrieval import toolchains
 from memkernel.retrieval.recent import Recent
 from memkernel.retrieval.values import Values
 from memkernel.retrieval.wording import Words, words_of
@@ -63,11 +64,12 @@ class Cards:
         return sorted(cards.values(), key=lambda card: card.seq)
 
     def forecasts(self, session: Session, cards: Sequence[Card], situation: Situation) -> list[Q]:
-        key, blank = (situation.tags, situation.known), not situation.tags
+        tools = toolchains.in_use(session)
+        key, blank = (situation.tags, situation.known, tools), not situation.tags
         held = [card.forecasts.get(blank) for card in cards]
         known = [one[1] if one and one[0] == key else None for one in held]
         missing = [card.motif for card, q in zip(cards, known, strict=True) if q is None]
-        fresh = iter(self._values.of_motifs(session, missing, situation))
+        fresh = iter(self._values.of_motifs(session, missing, situation, tools))
         found = [q or next(fresh) for q in known]
         for card, q in zip(cards, found, strict=True):
             card.forecasts[blank] = key, q

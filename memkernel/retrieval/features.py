@@ -5,7 +5,7 @@ so a lesson carries to a new task or device until that has evidence of its own.
 """
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -35,6 +35,8 @@ _KINDS: dict[str, tuple[range, float]] = {
 _UNSHARED = ("has", "uses")  # One of these can decide a gain, however many others hold.
 _CROSSED_SLOTS = range(752, 816)
 _CROSSED = 0.4
+# Each version has an effect of its own, which a forecast for another leaves out.
+_TOOL_SLOTS, _TOOL = range(960, 1024), 1.5
 
 _REMEMBERED = 2048  # A batch meets the same few situations and values again and again.
 
@@ -55,6 +57,13 @@ def _situated(tags: frozenset[str]) -> Features:
         _hash(features, slots, ((tag, scale / shared) for tag in held))
     crossed = (repr([device, *_of_kind(tags, "family")]) for device in _of_kind(tags, "device"))
     _hash(features, _CROSSED_SLOTS, ((name, _CROSSED) for name in crossed))
+    return features
+
+
+def toolchain_features(versions: Mapping[str, object]) -> Features:
+    features: dict[int, int] = {}
+    scale = _TOOL / (len(versions) or 1) ** 0.5
+    _hash(features, _TOOL_SLOTS, ((repr(tool), scale) for tool in versions.items()))
     return features
 
 

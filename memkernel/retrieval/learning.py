@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from sqlmodel import Session
 
@@ -10,8 +11,8 @@ from memkernel.knowledge.batch import Arrival, Batch
 from memkernel.knowledge.change import read_change
 from memkernel.knowledge.database import BEFORE_COMMIT, among
 from memkernel.knowledge.tables import AttemptRow, CreditRow, MotifRow
-from memkernel.records import Attempt, Report, Trust
-from memkernel.retrieval import blocks, values
+from memkernel.records import BLAMELESS, Attempt, Report, Trust
+from memkernel.retrieval import groups, params, toolchains, values
 
 # By attempt, the motifs to credit, where that has been settled.
 Credited = Mapping[str, Sequence[str]]
@@ -59,16 +60,22 @@ def learn(
             lessons = {id: change.lessons.get(id) for id in credited[row.id]}
             change = replace(change, lessons=lessons)
         change = ledger.distil(row, change)
-        observed += [(row, one) for one in values.observations(row, attempt, parent, change)]
+        if attempt.verdict not in BLAMELESS:
+            taught = chain(
+                values.observations(row, attempt, change),
+                params.observations(row, attempt, parent, change),
+                toolchains.observations(attempt),
+            )
+            observed += [(row, one) for one in taught]
     ledger.close()
-    blocks.observe(session, observed)
+    groups.observe(session, observed)
 
 
 def _again(session: Session, rows: Sequence[AttemptRow], *, founding: bool) -> None:
     """A parent must come before its children."""
     ledger = distil.Ledger(session, founding=founding)
     credited = distil.credited(session, (row.id for row in rows))
-    blocks.forget(session, rows)
+    groups.forget(session, rows)
     for row in rows:
         ledger.undo(row)
     learn(session, ledger, [restated(session, row) for row in rows], credited)

@@ -1,69 +1,125 @@
-"""The features of a set of params."""
+"""What an attempt teaches of params, and the order in which to try some."""
 
 import math
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
-from itertools import combinations
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
-from memkernel.knowledge.tags import Situation
-from memkernel.records import Params
-from memkernel.retrieval.features import _COMPANION, _hash, _of_kind
-from memkernel.retrieval.regression import SLOTS, Features
+from sqlmodel import Session
 
-_VALUE, _THRESHOLD, _PAIR = 1.0, 0.5, 0.4
-_CONTEXTS = {"vendor": 0.7, "arch": 0.4, "device": 0.4, "size": 0.3, "dtype": 0.3, "reduce": 0.4}
-_SAME_OPS = 0.6
-_MOST_PAIRED = 32  # Pairs grow as the square of the number of params.
-_ALL = range(SLOTS)
-_REMEMBERED = 2048
-_Terms = tuple[tuple[str, float], ...]
+from memkernel.knowledge.attempts import task_id
+from memkernel.knowledge.change import Change
+from memkernel.knowledge.hardware import read_hardware, spelling
+from memkernel.knowledge.tables import AttemptRow
+from memkernel.knowledge.tags import main_family, task_tags
+from memkernel.records import Attempt, Language, Params, Q, Ranked, Task
+from memkernel.retrieval import groups, toolchains, weights
+from memkernel.retrieval.covariance import Place
+from memkernel.retrieval.surface import Step, forecast
 
-
-def change_features(
-    situation: Situation, old: Params, new: Params, companions: Iterable[str] = ()
-) -> Features:
-    """What `new` has less what `old` has, so that going back is forecast to undo the gain."""
-    changed = {name for name in new if old.get(name) != new[name]}
-    contexts = _contexts(situation.tags)
-    features: dict[int, int] = {}
-    for sign, params in ((+1, new), (-1, old)):
-        for name in changed & params.keys():
-            for slot, value in _of_value(contexts, name, params[name]).items():
-                features[slot] = features.get(slot, 0) + sign * value
-        _hash(features, _ALL, ((pair, sign * _PAIR) for pair in _pairs(params, changed)))
-    _hash(features, _ALL, ((companion, _COMPANION) for companion in companions))
-    return {slot: value for slot, value in features.items() if value}
+_NOISE = 0.03  # Of a verified log speedup. Far less than a motif's, as the config says it all.
+_EDITED = 0.4  # The deviation that is added if the code changed too,
+_OUTDATED = 0.15  # or if the toolchain has since been upgraded.
+_MOST_STEPS = 400  # A forecast's cost grows as the cube of this.
+# How many of them may come from each of the circles in `_marks`.
+_QUOTAS = (48, 160, 64, 48, _MOST_STEPS, 96, 32)
+_MOST_EXTENTS = 8
+_UNCHANGED = Q(speedup=1, low=1, high=1, p_valid=1)
 
 
-def value_features(situation: Situation, params: Params) -> Features:
-    """For validity, which depends on where a change arrives and not on where it began."""
-    contexts = "", *_of_kind(situation.tags, "arch")
-    names = (f"{name}={value} {c}" for name, value in params.items() for c in contexts)
-    features: dict[int, int] = {}
-    _hash(features, _ALL, ((name, 2 * _VALUE) for name in names))
-    return features
+def observations(
+    row: AttemptRow, attempt: Attempt, parent: Attempt | None, change: Change
+) -> Iterator[groups.Observation]:
+    old, new, gain = None, attempt.params, None
+    if parent and change.params:
+        new = new if change.code else parent.params | new
+        old = new | {name: value for name, value in parent.params.items() if name in new}
+        gain = math.log(attempt.speedup.parent) if attempt.speedup.parent else None
+    elif parent or not new or attempt.measurement or attempt.trust == "claimed":
+        return
+    elif attempt.latency_ms:  # To be compared only with the same reporter's, in the same place.
+        gain = -math.log(attempt.latency_ms)
+    place = _place(attempt.task, row.task, attempt.hardware, attempt.source, new)
+    edited = bool(parent and (change.code or attempt.applied))
+    series = f"{row.reporter} {row.reported_trust}", None if old else spelling(attempt.hardware)
+    configs = old and dict(sorted(old.items())), dict(sorted(new.items()))
+    found = gain is not None, attempt.verdict == "passed", edited
+    yield groups.Observation(
+        None,
+        [place, *series, *configs, *found, toolchains.versions(attempt.toolchain)],
+        weights.of_gain(row, attempt, gain if gain and old else 0, _NOISE),
+        gain or 0,
+        marks=_marks(attempt.task, attempt.language, place, configs[0] or configs[1]),
+    )
 
 
-@lru_cache(maxsize=_REMEMBERED)
-def _contexts(tags: frozenset[str]) -> _Terms:
-    contexts = {"": 1.0, repr(_of_kind(tags, "op")): _SAME_OPS}
-    for name, share in _CONTEXTS.items():
-        contexts |= dict.fromkeys(_of_kind(tags, name), share)
-    return tuple(contexts.items())
+def rank(
+    session: Session,
+    task: Task,
+    candidates: Sequence[Params],
+    hardware: str,
+    language: Language,
+    parent: Attempt | None,
+) -> list[Ranked]:
+    if not candidates:
+        return []
+    old = dict(sorted(parent.params.items())) if parent else {}
+    configs = [old | candidate for candidate in candidates]
+    names = set(chain(*configs))
+    place = _place(task, task_id(task), hardware, parent.source if parent else None, names)
+    quotas = list(zip(_marks(task, language, place, old), _QUOTAS, strict=True))
+    outlook = forecast(_steps(groups.marked(session, quotas, _MOST_STEPS)), place, old, configs)
+    scored = [
+        (0, _UNCHANGED) if config == old else found
+        for config, found in zip(configs, outlook, strict=True)
+    ]
+    order = sorted(range(len(scored)), key=lambda index: -scored[index][0])
+    return [Ranked(index=index, q=scored[index][1]) for index in order]
 
 
-@lru_cache(maxsize=_REMEMBERED, typed=True)  # 1, 1.0 and True are different values.
-def _of_value(contexts: _Terms, name: str, value: float | str) -> Features:
-    features: dict[int, int] = {}
-    _hash(features, _ALL, ((f"{name}={value} {c}", _VALUE * share) for c, share in contexts))
-    # Thresholds passed on the way, so that 64 is known to lie between 32 and 128.
-    if not isinstance(value, str) and 1 < value < 2**40:
-        powers = range(1, int(math.log2(value)) + 1)
-        _hash(features, _ALL, ((f"{name}>={2**power}", _THRESHOLD) for power in powers))
-    return features
+def _steps(found: Sequence[groups.Group]) -> list[Step]:
+    newest = toolchains.newest(group.features[-1] for group in found)
+    steps = []
+    for features, weight, gain in found:
+        place, reporter, series, old, new, timed, valid, edited, tools = features
+        outdated = any(version < newest[tool] for tool, version in tools.items())
+        variance = _NOISE**2 / weight + edited * _EDITED**2 + outdated * _OUTDATED**2
+        place = Place._make([*place[:-2], tuple(place[-2]), tuple(place[-1])])
+        steps.append(
+            Step(place, reporter, series, old, new, gain if timed else None, variance, valid)
+        )
+    return steps
 
 
-def _pairs(params: Params, changed: set[str]) -> Iterator[str]:
-    for a, b in combinations(sorted(params)[:_MOST_PAIRED], 2):
-        if a in changed or b in changed:
-            yield f"{a}={params[a]} {b}={params[b]}"
+def _place(task: Task, id: str, hardware: str, source: str | None, names: Iterable[str]) -> Place:
+    device, architecture, vendor, _ = read_hardware(hardware)
+    # Less its numbers, which hold the params and the sizes.
+    code = zlib.crc32(re.sub(r"[\d\s]+", "", source or "").encode(errors="replace"))
+    extents = [round(math.log2(extent or 1), 1) for extent in chain(*task.shapes)]
+    return Place(
+        vendor=vendor or device,
+        architecture=architecture or device,
+        device=device,
+        name=task.name,
+        task=id,
+        code=str(code),
+        dtype=min((tag for tag in task_tags(task) if tag.startswith("dtype:")), default=""),
+        extents=tuple(extents[:_MOST_EXTENTS]),
+        names=tuple(sorted(names)),
+    )
+
+
+def _marks(task: Task, language: Language, place: Place, start: Params) -> list[int]:
+    """Ever wider circles around a step from this config."""
+    family = main_family(task)
+    circles = (
+        (place.task, place.device, start),
+        (place.task, place.device),
+        (place.name, place.device, place.dtype, [extent // 2 for extent in place.extents]),
+        (place.name, place.device),
+        (place.name, place.names),
+        (family, place.names),
+        (family or place.name,),
+    )
+    return [groups.mark(language, width, circle) for width, circle in enumerate(circles)]

@@ -16,20 +16,16 @@ from memkernel.knowledge import distil
 from memkernel.knowledge.database import Database, setting
 from memkernel.knowledge.tables import (
     AttemptRow,
-    BlockRow,
     ClockRow,
     CreditRow,
     DescriptionRow,
-    GroupRow,
     MotifRow,
-    ObservationRow,
     TallyRow,
-    TermsRow,
     TotalRow,
     VectorRow,
     digest,
 )
-from memkernel.retrieval import learning
+from memkernel.retrieval import groups, learning
 from memkernel.retrieval.embedding import Vectors, embed, load_encoder
 from memkernel.retrieval.index import Batch, Index
 from memkernel.retrieval.search import Search
@@ -75,7 +71,7 @@ def reindex(database: Database, settings: Settings) -> dict[str, int]:
 def _relearn(session: Session) -> int:
     """Motifs and their examples stay, and so does which motifs each attempt was found to apply:
     that depended on the motifs of its day."""
-    for table in (ObservationRow, GroupRow, TermsRow, BlockRow, TallyRow, TotalRow):
+    for table in (*groups.TABLES, TallyRow, TotalRow):
         session.connection().execute(delete(table))
     session.connection().execute(update(MotifRow).values(wins=0))
     oldest, last, total = select(AttemptRow).order_by(col(AttemptRow.seq)).limit(_PAGE), 0, 0

@@ -53,7 +53,7 @@ def record_all(memory, reports):
 def stored(memory):
     """Every table, less dates and seqs. A block is read with the terms that wait beside it."""
     with memory._database.read() as session:
-        names = session.exec(select(GroupRow.block).distinct()).all()
+        names = session.exec(select(GroupRow.block).where(GroupRow.block > "").distinct()).all()
         state = {"blocks": {name: s for name in names if (s := blocks.statistics(session, name))}}
         for table in Row.metadata.sorted_tables:
             if table.name not in ("blocks", "block_terms", "clock"):

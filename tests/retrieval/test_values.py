@@ -78,7 +78,8 @@ def test_a_new_device_inherits_most_from_its_relatives(memory):
     devices = ("A100", "RTX 3090", "H100", "MI300X")
     found = [items(memory, root, hardware=name)["c-threads"] for name in devices]
     assert 4 > found[0].q.speedup > found[1].q.speedup > found[2].q.speedup > found[3].q.speedup > 1
-    assert found[2].why == "1 win, 0 losses on 1 task; none yet on H100, so inferred from a100"
+    why = "1 win, 0 losses on 1 softmax task; none yet on H100, so inferred from A100"
+    assert found[2].why == why
 
 
 def test_an_outlier_moves_little_however_often_it_is_sent(memory):
@@ -112,7 +113,7 @@ def test_rank_learns_params_and_their_order(memory):
     qs = {entry.index: entry.q for entry in ranked}
     assert qs[0].speedup < 1 < qs[3].speedup and qs[1].p_valid < qs[4].p_valid
     best, worst = memory.rank(SOFTMAX, [{"TILE": 2}, {"TILE": 64}], **where)
-    assert best.index == 1 and best.q.speedup * worst.q.speedup == pytest.approx(1, abs=1e-3)
+    assert best.index == 1 and best.q.speedup > 1 > worst.q.speedup  # Than the average candidate.
     assert memory.rank(SOFTMAX, [], **where) == []
     [unrelated] = memory.rank(task("mm"), [{"TILE": 64}], parent=root.id, **where)
     assert unrelated.q.speedup == 1

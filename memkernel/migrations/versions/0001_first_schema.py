@@ -85,12 +85,20 @@ def upgrade() -> None:
     op.create_table(
         "observation_groups",
         sa.Column("id", sa.String(), nullable=False),
-        sa.Column("block", sa.String(), nullable=False),
+        sa.Column("block", sa.String(), nullable=True),
         sa.Column("features", sa.JSON(), nullable=False),
+        sa.Column("marks", sa.JSON(), nullable=False),
         sa.Column("size", sa.Integer(), nullable=False),
         sa.Column("weight", sa.BigInteger(), nullable=False),
         sa.Column("weighted_target", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_observation_groups"),
+    )
+    op.create_table(
+        "group_marks",
+        sa.Column("mark", sa.BigInteger(), nullable=False),
+        sa.Column("group", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("mark", "group", name="pk_group_marks"),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "settings",

@@ -1,0 +1,174 @@
+"""Speed as a function of params, fitted to a few hundred steps from one config to another.
+
+This is Bayesian linear regression in its dual form, a Gaussian process. The features are each
+param's value, all combinations of values and the config itself, crossed with hardware and task.
+There are too many to list, so only their inner products, in `covariance.py`, are computed.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from memkernel.records import Z80, Params, Q
+from memkernel.retrieval.covariance import Place, covariance, distances, kinship, numbered
+from memkernel.retrieval.regression import Floats, Integers
+
+# Far behind the best, configs differ wildly and it matters little. So what is fitted is the lag
+# behind the best, in log time, compressed beyond about this much.
+_KNEE = 0.4
+_SUSPICION = 0.1  # The noise that all reporters start with, until they have been compared.
+_TOLERANCE = 1.0  # Squared errors up to this share of the expected are not held against one.
+_ROUNDS = 3
+_SPREAD, _SPREAD_WEIGHT = 0.5, 2  # A guess at errors as a share of the expected, and its worth.
+_LEAST_NOISE = 0.04
+_BOLDNESS = 0.7  # At the prior's full width, a short run would do nothing but explore.
+_LEADERS, _AIM = 8, 0.7  # A step towards the best configs earns a share of what they would gain.
+_USUALLY_VALID, _VALIDITY_NOISE = 0.85, 0.5
+_UNKNOWN_LEVEL = 100.0  # The variance of a series' log latency, which is only an offset.
+_ORIGINS = 200
+
+
+class Step(NamedTuple):
+    place: Place
+    reporter: str
+    series: str | None  # If set, `gain` is minus a log latency, to compare only within the series.
+    old: Params | None
+    new: Params
+    gain: float | None  # The log speedup; None if it was not timed.
+    variance: float
+    valid: bool
+
+
+def forecast(
+    steps: Sequence[Step], place: Place, parent: Params, candidates: Sequence[Params]
+) -> list[tuple[float, Q]]:
+    """Each candidate's promise, and its gain over the parent or else the average candidate."""
+    configs: dict[object, tuple[int, Params]] = {}
+    places = {place: 0}
+
+    def number(params: Params) -> int:
+        return configs.setdefault(tuple(params.items()), (len(configs), params))[0]
+
+    rows = [(places.setdefault(s.place, len(places)), s.old or s.new, s.new) for s in steps]
+    table = np.array([(p, number(a), number(b)) for p, a, b in rows], np.int64).reshape(-1, 3)
+    seen = [params for _, params in configs.values()]
+    asked = [*candidates, parent] if parent else candidates
+    origin = slice(-1, None) if parent else slice(0, None, len(asked) // _ORIGINS + 1)
+    width = len({name for params in (*seen, *asked) for name in params})
+    apart = distances([*seen, *asked], seen)
+    prior, kin = covariance(apart, width), kinship(list(places))
+    timed = np.array([step.gain is not None for step in steps], np.bool_)
+    fit = _Fit([s for s in steps if s.gain is not None], table[timed], prior[: len(seen)], kin)
+
+    here = fit.across(prior) * kin[0, fit.place]
+    base = here[len(seen) :][origin].mean(axis=0)
+    lag = max(fit.best[0] - float(base @ fit.linear), 0) if timed.any() else 0
+    here -= base
+    gaps, mean = np.split(here @ fit.weights, [len(seen)])
+    own = covariance(distances(asked, asked[origin]), width)
+    variance = covariance(np.zeros(1), width) - 2 * own.mean(axis=1) + own[origin].mean()
+    explained = np.square(here[len(seen) :] @ fit.root.T).sum(axis=1)
+    deviation = np.sqrt(np.maximum(variance * kin[0, 0] - explained, 0) + _LEAST_NOISE**2)
+    ahead = _ahead(gaps, apart[len(seen) :]) if parent and seen else np.zeros(len(asked))
+    valid = _validity(steps, table, apart, kin)
+    promise = valid * _improvement(mean, _BOLDNESS * deviation, ahead)
+    reach = Z80 * fit.spread(kin[0, fit.place] / kin[0, 0]) * deviation
+    logs = (_expand(lag, mean + step).tolist() for step in (-reach, 0, reach))
+    found = zip(promise.round(8).tolist(), *logs, valid.tolist(), strict=True)
+    return [(score, Q.of_logs(*rest)) for score, *rest in found][: len(candidates)]
+
+
+class _Fit:
+    """A reporter whose results the others contradict is taken to be that much noisier."""
+
+    def __init__(self, steps: Sequence[Step], table: Integers, prior: Floats, kin: Floats) -> None:
+        self.place, self._old, self._new = table.T
+        self._paired = paired = np.array([step.series is None for step in steps], np.bool_)
+        gains = np.array([step.gain for step in steps], float)
+        with_steps = self.across(prior)
+        gram = self.across(with_steps.T.copy()) * kin[self.place][:, self.place]
+        if not paired.all():
+            series = numbered((step.place, step.reporter, step.series) for step in steps)
+            gram += _UNKNOWN_LEVEL * ((series[:, None] == series) & ~paired)
+            gains -= _means(series, gains) * ~paired
+        reporters = numbered(step.reporter for step in steps)
+        noise = np.array([step.variance for step in steps])
+        doubt = np.full(len(steps), _SUSPICION**2 * reporters.any())
+        for _ in range(_ROUNDS if reporters.any() else 1):
+            self.root = _inverse_root(gram + np.diag(noise + doubt))
+            self.linear = self.root.T @ (self.root @ gains)
+            speeds = with_steps @ (self.linear * kin[:, self.place]).T  # By config and place.
+            self.best = speeds.max(axis=0, initial=-math.inf)
+            lags = self.best[self.place] - speeds[self._old, self.place]
+            behind = lags - np.where(paired, gains, self.linear * (noise + doubt))
+            targets = _compress(lags) * paired - _compress(behind)
+            self.weights = self.root.T @ (self.root @ targets)
+            # How far each step is from what all the others say of it, and how far it should be.
+            expected = 1 / np.einsum("ij,ij->j", self.root, self.root)
+            errors = self.weights * expected
+            self._surprise = np.abs(errors) / np.sqrt(expected)
+            self._telling = paired * noise / (noise + doubt)
+            excess = (errors**2 - _TOLERANCE * (expected - doubt)) * (expected < _UNKNOWN_LEVEL)
+            doubt = np.maximum(_means(reporters, excess), 0)
+
+    def across(self, prior: Floats) -> Floats:
+        """From covariances with configs to covariances with steps."""
+        return np.asarray(prior.take(self._new, 1) - prior.take(self._old, 1) * self._paired)
+
+    def spread(self, nearness: Floats) -> float:
+        """How large errors near this place have been, as a share of what the prior expects."""
+        weights = nearness**8 * self._telling
+        total = _SPREAD * _SPREAD_WEIGHT + weights @ self._surprise * math.sqrt(math.pi / 2)
+        return float(total / (_SPREAD_WEIGHT + weights.sum()))
+
+
+def _ahead(gaps: Floats, apart: Floats) -> Floats:
+    """What a step is worth beyond its own gain. The parent is the last row of `apart`."""
+    leaders = np.argsort(-gaps.round(8), kind="stable")[:_LEADERS]
+    way = apart[:, leaders]
+    progress = (way[-1] - way) / np.maximum(way[-1], 1)
+    return np.asarray(_AIM * (progress * np.maximum(gaps[leaders], 0)).mean(axis=1))
+
+
+def _improvement(mean: Floats, deviation: Floats, ahead: Floats) -> Floats:
+    """The expected gain, given that a slower attempt is not kept."""
+    z = mean / deviation
+    faster = np.array([math.erfc(-one / math.sqrt(2)) / 2 for one in z.tolist()])
+    return np.asarray((mean + ahead) * faster + deviation * np.exp(-z * z / 2) / math.tau**0.5)
+
+
+def _validity(steps: Sequence[Step], table: Integers, apart: Floats, kin: Floats) -> Floats:
+    """It depends on where a step arrives, not on where it began."""
+    place, _, new = table.T
+    near = np.exp(-apart / 2).take(new, axis=1)
+    gram = near[new] * kin[place][:, place] + _VALIDITY_NOISE * np.eye(len(steps))
+    weights = np.linalg.solve(gram, np.array([step.valid for step in steps]) - _USUALLY_VALID)
+    chance: Floats = _USUALLY_VALID + near[apart.shape[1] :] @ (weights * kin[0, place])
+    return chance.clip(0.02, 0.99)
+
+
+def _means(groups: Integers, values: Floats) -> Floats:
+    """For each value, the mean of its group."""
+    return np.asarray((np.bincount(groups, values) / np.bincount(groups))[groups])
+
+
+def _compress(lag: Floats | float) -> Floats:
+    return np.asarray(_KNEE * np.arcsinh(lag / _KNEE))
+
+
+def _expand(lag: float, gain: Floats) -> Floats:
+    return np.asarray(lag - _KNEE * np.sinh(((_compress(lag) - gain) / _KNEE).clip(-3, 4)))
+
+
+def _inverse_root(matrix: Floats) -> Floats:
+    """The inverse of the Cholesky factor. By halves, as products are far quicker than `inv`."""
+    if len(matrix) <= 32:
+        return np.linalg.inv(np.linalg.cholesky(matrix)).astype(float)
+    half, root = len(matrix) // 2, np.zeros_like(matrix)
+    root[:half, :half] = first = _inverse_root(matrix[:half, :half])
+    below = matrix[half:, :half] @ first.T
+    root[half:, half:] = second = _inverse_root(matrix[half:, half:] - below @ below.T)
+    root[half:, :half] = -second @ below @ first
+    return root

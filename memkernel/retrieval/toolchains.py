@@ -1,0 +1,41 @@
+"""Which toolchain is the newest that the team uses, since evidence from older ones weighs less."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from sqlmodel import Session
+
+from memkernel.records import Attempt
+from memkernel.retrieval import groups
+
+Versions = dict[str, list[int]]  # By tool, its major and minor version.
+_MARK = groups.mark("toolchains")
+_MOST_TOOLS, _MOST_TOOLCHAINS = 8, 200
+_VERSION = re.compile(r"(\d{1,9})\.(\d{1,9})|^\D?(\d{1,9})$")
+
+
+def versions(toolchain: Mapping[str, str]) -> Versions:
+    found = {}
+    for name, text in sorted(toolchain.items())[:_MOST_TOOLS]:
+        if version := _VERSION.search(text):
+            tool = "clang" if "clang" in text.lower() else name.lower()  # `cc` can be either.
+            found[tool] = [int(version[1] or version[3]), int(version[2] or 0)]
+    return found
+
+
+def observations(attempt: Attempt) -> Iterator[groups.Observation]:
+    if attempt.trust != "claimed" and (used := versions(attempt.toolchain)):
+        yield groups.Observation(None, [attempt.language, used], marks=[_MARK])
+
+
+def newest(toolchains: Iterable[Versions]) -> Versions:
+    return dict(sorted(tool for toolchain in toolchains for tool in toolchain.items()))
+
+
+def in_use(session: Session) -> dict[str, Versions]:
+    """The newest, by language."""
+    found: dict[str, Versions] = {}
+    for group in groups.marked(session, [(_MARK, _MOST_TOOLCHAINS)], _MOST_TOOLCHAINS):
+        language, used = group.features
+        found[language] = newest([found.get(language, {}), used])
+    return found
