@@ -8,6 +8,7 @@ import time
 from http import HTTPStatus
 from itertools import accumulate
 
+from anyio import to_thread
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from pydantic_core import from_json
 from starlette.datastructures import Headers, MutableHeaders
@@ -66,7 +67,8 @@ class Gate:
 
         try:
             if scope["path"] != "/healthz":
-                token = self._authenticate(Headers(scope=scope))
+                # In a thread, since the database may be on another machine, or not answer.
+                token = await to_thread.run_sync(self._authenticate, Headers(scope=scope))
                 scope["access"] = Access(self._service, token)
                 self._pace(token.name)
                 receive = await _checked_body(scope, receive)
