@@ -87,7 +87,7 @@ class Memory:
 
     def __init__(self, home: str | Path | None = None) -> None:
         settings = Settings() if home is None else Settings(home=Path(home))
-        self._database = Database(settings.home)
+        self._database = Database.of(settings)
         motifs.load_starters(self._database)
         self._search = Search(self._database, settings)
         self._values = Values()

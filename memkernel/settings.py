@@ -17,6 +17,9 @@ class Settings(BaseSettings):
     home: Path = Field(default_factory=_default_home)
     url: str | None = None
     token: str | None = Field(default=None, repr=False)
+    database_url: str | None = Field(default=None, repr=False)
+    chroma_url: str | None = Field(default=None, repr=False)
+    ray: str | None = None  # A cluster's address, where no `--ray` gives one.
     rate_limit: float = Field(default=300, gt=0)  # requests a second, for each token
     embedding_model: str = "all-MiniLM-L6-v2"
     # Up to this many vectors, an exact scan is quicker than importing Chroma.

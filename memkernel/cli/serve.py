@@ -57,7 +57,7 @@ def _tokens() -> "Iterator[Tokens | Client]":
         with Client() as client:
             yield client
     else:
-        with closing(Database(Settings().home)) as database:
+        with closing(Database.of(Settings())) as database:
             yield Tokens(database)
 
 

@@ -36,6 +36,7 @@ from memkernel.knowledge.tables import (
     SettingRow,
     SuggestionRow,
 )
+from memkernel.settings import Settings
 
 REVISION = "0001"  # Known here so that opening a current store need not import Alembic.
 _WAIT_SECONDS = 30
@@ -101,6 +102,10 @@ class Database:
             raise InputError(
                 f"Cannot use {home} as the data folder: {error.strerror}. {_WRITABLE}"
             ) from error
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Database":
+        return cls(settings.home)
 
     @contextmanager
     def read(self) -> Iterator[Session]:

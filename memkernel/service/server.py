@@ -40,7 +40,7 @@ def serve(host: str, port: int, announce: Callable[[str, str | None], None]) -> 
     with (
         _listen(host, port) as listener,
         Memory() as memory,
-        closing(Database(settings.home)) as database,
+        closing(Database.of(settings)) as database,
         (settings.home / "serve.lock").open("a") as lock,
     ):
         fcntl.flock(lock, fcntl.LOCK_SH)  # Servers may share a folder, but `restore` may not.

@@ -99,7 +99,7 @@ def _die_with_the_server() -> None:
 
 def main(id: str, worker: str) -> None:
     threading.Thread(target=_die_with_the_server, daemon=True).start()
-    jobs = Jobs(Database(Settings().home))
+    jobs = Jobs(Database.of(Settings()))
     with Memory() as shared:
         memory = shared._acting(jobs.job(id).reporter, "verified")
         found = outcome(memory, id, jobs.work(id), lambda now: jobs.report(id, worker, doing=now))
