@@ -22,7 +22,7 @@ RUN python3 -m venv /opt/venv \
     && pip install --no-cache-dir --constraint /src/constraints.txt $cpu torch
 
 COPY . /src
-RUN pip install --no-cache-dir --constraint /src/constraints.txt /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[postgres,ray]"
 
 # Outside the volume, which would hide it.
 RUN python -c "from memkernel.retrieval.embedding import load_encoder; \

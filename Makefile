@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint gpu-check
+.PHONY: install demo test lint freeze wheel-check gpu-check
 
 install: $(INSTALLED)
 
@@ -15,13 +15,19 @@ demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+freeze: $(INSTALLED)
+	$(BIN)/python -m tests.released.surface
+
+wheel-check:
+	PYTHON=$(PYTHON) .ci/wheel
 
 # Installs nothing: it needs only torch, triton, numpy, pytest and nvcc.
 gpu-check:

@@ -204,7 +204,7 @@ def main() -> None:
     args = parser.parse_args()
     root, results = args.path, {}
     with tempfile.TemporaryDirectory(prefix="memkernel-benchmark-") as home:
-        os.environ["MEMKERNEL_HOME"] = home
+        os.environ.update(MEMKERNEL_HOME=home, MEMKERNEL_DATABASE_URL="", MEMKERNEL_CHROMA_URL="")
         for part in args.part or parts:
             if part == "speed":
                 results[part] = measure_speed(root / "level1", args.problems, args.budget)

@@ -21,6 +21,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from unittest import mock
 
+from servers import environment
+
 from memkernel import Memory
 from memkernel.ingest import pairs
 from memkernel.ingest.intake import Options
@@ -38,8 +40,8 @@ def cost(repositories):
         with tempfile.TemporaryDirectory() as home:
             command = [sys.executable, "-m", "memkernel", "ingest", str(path), "--json"]
             for run in ("first", "again"):
-                start, environment = time.monotonic(), os.environ | {"MEMKERNEL_HOME": home}
-                child = subprocess.Popen(command, env=environment, stdout=-1, stderr=-3)
+                start = time.monotonic()
+                child = subprocess.Popen(command, env=environment(home), stdout=-1, stderr=-3)
                 summary = json.load(child.stdout)
                 megabytes = os.wait4(child.pid, 0)[2].ru_maxrss / 1024
                 print(

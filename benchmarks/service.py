@@ -1,7 +1,8 @@
 """Measures the service over HTTP: its speed, its size under load, and that it loses no write.
 
-    python benchmarks/service.py [--part speed|load|kills|shared]... [--home DIR]
+    python benchmarks/service.py [--part speed|load|kills|shared]... [--home DIR] [--postgres]
 
+`--postgres` starts PostgreSQL and a Chroma server, and moves the stores there to be measured.
 `--home` keeps the filled stores for the next run; each run works on copies of them. The attempts
 are synthetic: runs of ten, on tasks and motifs of uneven popularity, on eight devices. The search
 in mem0 is timed if `mem0` can be imported. Sizes are read from /proc, so this needs Linux.
@@ -23,12 +24,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack
+from functools import cache, partial
 from itertools import count, islice
 from pathlib import Path
 
-import httpx
 import numpy as np
+from servers import COMMAND, Chroma, Postgres, Server, environment, megabytes
 from sqlmodel import select
 
 from memkernel import Client, Memory
@@ -57,7 +59,6 @@ TROUBLES = [
     "is not vectorised",
     "misses the cache",
 ]
-COMMAND = [sys.executable, "-m", "memkernel"]
 RUN, BATCH, TASKS = 10, 1000, 2000
 
 
@@ -98,7 +99,7 @@ class Workload:
             symptom=self.text().replace("my", "A", 1),
             language=language,
             before=example.before,
-            after=example.after,
+            after=f"{example.after}\nstep({self.random.getrandbits(40)})",  # Or they would merge.
         )
 
     def run(self, task: Task | None = None, sources: bool = False) -> Iterator[Report]:
@@ -159,63 +160,25 @@ def fill(home: Path, attempts: int, motifs: int) -> tuple[Path, Path]:
     return small, large
 
 
-class Server:
-    """`memkernel serve` on a free loopback port, which it keeps when it is started again."""
-
-    def __init__(self, home: Path) -> None:
-        self.home, self.port, self.token = home, "0", None
-
-    def __enter__(self) -> "Server":
-        start = time.perf_counter()
-        self.process = subprocess.Popen(
-            [*COMMAND, "serve", "--port", self.port, "--json"],
-            env=environment(self.home),
-            stdout=subprocess.PIPE,
-            stderr=(log := (self.home / "serve.log").open("a")),
-        )
-        try:
-            with log, self.process.stdout:
-                if not (line := self.process.stdout.readline()):
-                    raise RuntimeError(Path(log.name).read_text()[-2000:])
-            said = json.loads(line)
-            self.url, self.token = said["url"], said.get("token") or self.token
-            self.port = self.url.rpartition(":")[2]
-            while not self._healthy():
-                if self.process.poll() is not None or time.perf_counter() - start > 120:
-                    raise RuntimeError("the server did not become ready")
-                time.sleep(0.02)
-        except BaseException:
-            self.__exit__()
-            raise
-        self.ready = time.perf_counter() - start
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.process.kill()
-        self.process.wait()
-
-    def _healthy(self) -> bool:
-        with suppress(httpx.TransportError):
-            return httpx.get(f"{self.url}/healthz", verify=False).is_success
-        return False
-
-    def client(self) -> Client:
-        return Client(self.url, self.token, patience=60)
-
-    def megabytes(self, kind: str = "VmHWM") -> float:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.search(rf"{kind}:\s*(\d+)", status)[1]) * 1024 / 1e6
-
-
-def environment(home: Path) -> dict[str, str]:
-    kept = {k: v for k, v in os.environ.items() if k not in ("MEMKERNEL_URL", "MEMKERNEL_TOKEN")}
-    return kept | {"MEMKERNEL_HOME": str(home), "MEMKERNEL_RATE_LIMIT": "100000"}
-
-
-def copy(store: Path, scratch: Path) -> Path:
+def embedded(scratch: Path, store: Path) -> Server:
     copied = shutil.copytree(store, scratch / secrets.token_hex(6))
     os.sync()  # Or the first commits would wait for the copy to reach the disk.
-    return copied
+    return Server(copied)
+
+
+def moved(scratch: Path, postgres: Postgres, chroma: Chroma, store: Path) -> Server:
+    settings = {"database_url": postgres.create(), "chroma_url": chroma.url}
+    start, command = time.perf_counter(), [*COMMAND, "move", "--json"]
+    said = subprocess.run(command, env=environment(store, **settings), stdout=-1, check=True)
+    show(f"move {json.loads(said.stdout)['attempts']:,} attempts, s", time.perf_counter() - start)
+    [(size,)] = postgres.ask(
+        "SELECT pg_database_size(current_database())", settings["database_url"]
+    )
+    show("  size in PostgreSQL, MB", size / 1e6)
+    show("  size in SQLite, MB", (store / "memory.db").stat().st_size / 1e6)
+    postgres.ask("VACUUM", settings["database_url"])  # Or autovacuum would share the cores.
+    postgres.ask("CHECKPOINT")
+    return Server(scratch / secrets.token_hex(6), **settings)
 
 
 def milliseconds(call: Callable, arguments: Iterable) -> np.ndarray:
@@ -282,9 +245,9 @@ def mem0_times(store: Path, scratch: Path, texts: list[str]) -> np.ndarray | Non
         running = False
 
 
-def speed(small: Path, large: Path, scratch: Path, queries: int) -> list[bool]:
+def speed(few: Server, many: Server, large: Path, scratch: Path, queries: int) -> list[bool]:
     warm, met = 20, []
-    with Server(copy(small, scratch)) as few, Server(copy(large, scratch)) as many:
+    with few, many:
         met.append(show("ready, s", many.ready, most=5))
         client, other = many.client(), few.client()
         workload = Workload("speed", client)
@@ -339,7 +302,7 @@ def recording(client: Client, workload: Workload, queries: int) -> list[bool]:
     return [*met, show("new best kernels that the next suggest missed, of 20", unseen, most=0)]
 
 
-def load(large: Path, scratch: Path, seconds: float) -> list[bool]:
+def load(server: Server, seconds: float) -> list[bool]:
     """Four clients, each asking in every way and recording singly and in batches, with no pause."""
 
     def work(seed: int) -> int:
@@ -353,7 +316,7 @@ def load(large: Path, scratch: Path, seconds: float) -> list[bool]:
                 requests += 3 * RUN + 1
         return requests
 
-    with Server(copy(large, scratch)) as server, ThreadPoolExecutor(4) as pool:
+    with server, ThreadPoolExecutor(4) as pool:
         deadline = time.monotonic() + seconds
         running = pool.map(work, range(4))
         time.sleep(seconds / 2)
@@ -369,9 +332,9 @@ def note(key: str) -> Report:
     return Report(key=key, task=task, hardware="H100", language="triton", verdict="passed")
 
 
-def audit(home: Path, acknowledged: dict[str, str | None]) -> dict[str, int]:
+def audit(home: Path, acknowledged: dict[str, str | None], **settings: str) -> dict[str, int]:
     """Compares the store with what was acknowledged: by task, the id that was returned, if any."""
-    with Memory(home) as memory:
+    with Memory(home, **settings) as memory:
         stored = memory.attempts(limit=10**9)
     ids = {attempt.task.name: attempt.id for attempt in stored}
     kept = sum(name in ids and id in (None, ids[name]) for name, id in acknowledged.items())
@@ -379,7 +342,7 @@ def audit(home: Path, acknowledged: dict[str, str | None]) -> dict[str, int]:
     return {"acknowledged": len(acknowledged), "lost": lost, "doubled": doubled}
 
 
-def kills(home: Path, times: int, writers: int = 4) -> dict[str, int]:
+def kills(home: Path, times: int, writers: int = 4, **settings: str) -> dict[str, int]:
     """SIGKILLs the server at random moments while clients write, singly and in batches."""
     acknowledged: dict[str, str | None] = {}
     done = threading.Event()
@@ -393,8 +356,7 @@ def kills(home: Path, times: int, writers: int = 4) -> dict[str, int]:
                 if done.is_set():
                     return
 
-    home.mkdir(exist_ok=True)
-    server, running = Server(home), []
+    server, running = Server(home, **settings), []
     with ThreadPoolExecutor(writers) as pool:
         try:
             for life in range(times + 1):
@@ -410,7 +372,7 @@ def kills(home: Path, times: int, writers: int = 4) -> dict[str, int]:
                             writer.result()
         finally:
             done.set()
-    return audit(home, acknowledged)
+    return audit(home, acknowledged, **settings)
 
 
 def shared(home: Path, writes: int) -> dict[str, int]:
@@ -459,6 +421,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--part", action="append", choices=parts, help="all, by default")
     parser.add_argument("--home", type=Path, help="keeps the filled stores")
+    parser.add_argument("--postgres", action="store_true", help="for all parts but `shared`")
     parser.add_argument("--attempts", type=int, default=100_000)
     parser.add_argument("--motifs", type=int, default=10_000)
     parser.add_argument("--queries", type=int, default=200)
@@ -467,19 +430,30 @@ def main() -> int:
     parser.add_argument("--writes", type=int, default=500, help="by each mcp process, at least")
     arguments = parser.parse_args()
     parts, met = arguments.part or parts, []
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        scratch, settings = Path(folder), {}
+        serve = partial(embedded, scratch)
+        if arguments.postgres:
+            postgres = stack.enter_context(Postgres("shared_buffers=1GB"))
+            chroma = stack.enter_context(Chroma())
+            serve = cache(partial(moved, scratch, postgres, chroma))
+            settings = {"database_url": postgres.create(), "chroma_url": chroma.url}
         if {"speed", "load"} & {*parts}:
             small, large = fill(arguments.home or scratch, arguments.attempts, arguments.motifs)
         if "speed" in parts:
-            met += speed(small, large, scratch, arguments.queries)
+            met += speed(serve(small), serve(large), large, scratch, arguments.queries)
         if "load" in parts:
-            met += load(large, scratch, arguments.seconds)
-        for part, number in ((kills, arguments.kills), (shared, arguments.writes)):
-            if (name := part.__name__) in parts:
-                found = part(scratch / name, number)
-                show(f"{name}: writes acknowledged", found.pop("acknowledged"))
-                met += [show(f"  {fault}", writes, most=0) for fault, writes in found.items()]
+            met += load(serve(large), arguments.seconds)
+        if arguments.postgres:
+            show("Chroma: resident at the peak, MB", megabytes(chroma.process))
+        checks = {
+            "kills": partial(kills, times=arguments.kills, **settings),
+            "shared": partial(shared, writes=arguments.writes),
+        }
+        for name in checks.keys() & parts:
+            found = checks[name](scratch / name)
+            show(f"{name}: writes acknowledged", found.pop("acknowledged"))
+            met += [show(f"  {fault}", writes, most=0) for fault, writes in found.items()]
     return 0 if all(met) else 1
 
 

@@ -145,7 +145,7 @@ def main() -> None:
         tempfile.TemporaryDirectory(prefix="memkernel-benchmark-") as home,
         Timings(args.timings or Path(home) / "timings.jsonl") as timings,
     ):
-        os.environ["MEMKERNEL_HOME"] = home
+        os.environ.update(MEMKERNEL_HOME=home, MEMKERNEL_DATABASE_URL="", MEMKERNEL_CHROMA_URL="")
         halves = [covered([p for p in paths if number_of(p) in half], timings) for half in HALVES]
         if not all(halves) or min(args.seeds, args.budget) < 1:
             parser.error("give at least one seed, one attempt, and one problem of each half")

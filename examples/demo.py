@@ -31,6 +31,8 @@ def attempts_needed(attempts):
 
 def main():
     with tempfile.TemporaryDirectory(prefix="memkernel-demo-") as scratch:
+        for name in ("URL", "DATABASE_URL", "CHROMA_URL"):  # Or it would teach a team's memory.
+            os.environ.pop(f"MEMKERNEL_{name}", None)
         os.environ["MEMKERNEL_HOME"] = f"{scratch}/memory"
         os.chdir(scratch)
         for arguments in RUNS:

@@ -16,7 +16,17 @@ if TYPE_CHECKING:
         NotFoundError,
     )
     from memkernel.memory import Memory
-    from memkernel.records import Attempt, Lesson, Motif, Report, Suggestion, Task, Wording
+    from memkernel.records import (
+        Attempt,
+        Lesson,
+        Motif,
+        Profile,
+        Report,
+        Result,
+        Suggestion,
+        Task,
+        Wording,
+    )
 
 __version__ = VERSION
 __all__ = [
@@ -30,7 +40,9 @@ __all__ = [
     "Memory",
     "Motif",
     "NotFoundError",
+    "Profile",
     "Report",
+    "Result",
     "Suggestion",
     "Task",
     "Wording",

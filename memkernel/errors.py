@@ -5,6 +5,10 @@ class MemkernelError(Exception):
     """The job could not be done."""
 
 
+class UnavailableError(MemkernelError):
+    """The database is down or busy, and the same call may work later."""
+
+
 class InputError(MemkernelError, ValueError):
     """What was asked is wrong, or cannot be done on this machine."""
 

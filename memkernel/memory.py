@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, ParamSpec, Self, TypeVar
+from typing import Annotated, Any, ParamSpec, Self, TypeVar
 
 from pydantic import ConfigDict, Field, ValidationError, validate_call
 from sqlmodel import Session
@@ -80,13 +80,26 @@ def _checked(method: Callable[P, R]) -> Callable[P, R]:
 
 
 class Memory:
-    """A memory in a data folder. Threads may share one, and processes may share the folder.
+    """A memory, in a data folder or in PostgreSQL. Threads and processes may share it.
 
+    With no arguments it is where the `MEMKERNEL_` settings say. Given `home` or `database_url`, it
+    takes no URL from them, so that a scratch memory never reaches a team's servers.
     It never executes source. Wherever an id is taken, a unique prefix of it will do.
     """
 
-    def __init__(self, home: str | Path | None = None) -> None:
-        settings = Settings() if home is None else Settings(home=Path(home))
+    def __init__(
+        self,
+        home: str | Path | None = None,
+        *,
+        database_url: str | None = None,
+        chroma_url: str | None = None,
+    ) -> None:
+        given: dict[str, Any] = {} if home is None else {"home": Path(home)}
+        if given or database_url:
+            given["database_url"] = database_url
+        if given or chroma_url:
+            given["chroma_url"] = chroma_url
+        settings = Settings(**given)
         self._database = Database.of(settings)
         motifs.load_starters(self._database)
         self._search = Search(self._database, settings)

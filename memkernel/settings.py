@@ -29,3 +29,8 @@ class Settings(BaseSettings):
     @classmethod
     def _absolute(cls, home: Path) -> Path:
         return home.expanduser().absolute()
+
+    @field_validator("database_url", "chroma_url")
+    @classmethod
+    def _trimmed(cls, url: str | None) -> str | None:
+        return (url or "").strip() or None

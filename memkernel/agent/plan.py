@@ -41,6 +41,12 @@ class Plan:
             else Rewriter(harness, moves, self.start)
         )
         search = journal.begin(memory, self.resume)
+
+        def waited(seconds: float) -> None:
+            search.discount(seconds)
+            journal.save(search, journal.pending)  # Ctrl-C does not unwind a suite's threads.
+
+        harness.waited = waited
         observer.began(search)
         try:
             return loop.optimize(harness, memory, generator, self.budget, observer, search)

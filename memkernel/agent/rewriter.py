@@ -26,7 +26,7 @@ class Rewriter:
         self.harness, self.moves, self.start, self.together = harness, moves, start, together
 
     def propose(self, search: Search) -> Proposal | None:
-        if not search.attempts:
+        if search.unstarted:
             if self.start:
                 return Proposal(self.start, "your kernel")
             return Proposal(DRAFTERS[search.language](search.task, self.harness.graph()), "draft")

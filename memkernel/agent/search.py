@@ -58,6 +58,18 @@ class Search:
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
+    def discount(self, seconds: float) -> None:
+        """Time spent waiting for a device is not the run's own."""
+        self.started += seconds
+
+    @property
+    def unstarted(self) -> bool:
+        """Whether its first kernel is still to be tried. One that a cluster lost is tried again."""
+        match self.attempts:
+            case [only]:
+                return only.verdict == "harness_error" and not only.measurement
+        return not self.attempts
+
     @property
     def calls(self) -> list[Generation]:
         return [a.generation for a in self.attempts if a.generation] + self.reflections

@@ -31,7 +31,7 @@ class Writer:
     def propose(self, search: Search) -> Proposal | None:
         if (pending := self.journal.pending) and pending.number == len(search.attempts):
             return self._read(search, pending)
-        if self.start and not search.attempts:
+        if self.start and search.unstarted:
             return Proposal(self.start, "your kernel")
         if reason := self._reason_to_stop(search):
             search.stopped = reason
@@ -47,7 +47,7 @@ class Writer:
             reflect(search, self.memory, self.caller, self.journal)
 
     def _reason_to_stop(self, search: Search) -> str | None:
-        last = search.attempts[-1] if search.attempts else None
+        last = None if search.unstarted else search.attempts[-1]
         if last and last.source and last.verdict in BLAMELESS and not search.best:
             return f"this machine cannot judge it ({last.reason})"
         if not (best := search.best):

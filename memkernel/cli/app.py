@@ -19,7 +19,7 @@ app = typer.Typer(
 _COMMANDS: list[Callable[..., None]] = [
     *(optimize.optimize, verify.verify, browse.suggest, browse.show, browse.list_, browse.retract),
     *(stats.stats, ingest.ingest, export.export, serve.serve, serve.mcp),
-    *(upkeep.backup, upkeep.restore, upkeep.reindex, doctor.doctor),
+    *(upkeep.backup, upkeep.restore, upkeep.move, upkeep.reindex, doctor.doctor),
 ]
 for command in _COMMANDS:
     app.command(command.__name__.rstrip("_"))(reporting(command))

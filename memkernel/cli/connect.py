@@ -25,4 +25,4 @@ def require_local(command: str) -> None:
     from memkernel.settings import Settings
 
     if Settings().url:
-        raise InputError(f"{command} works on a data folder; unset MEMKERNEL_URL to run it here")
+        raise InputError(f"{command} works on the store itself; unset MEMKERNEL_URL to run it here")

@@ -81,7 +81,7 @@ def _service() -> str:
 
 
 def _check_memory(checks: _Checks, settings: "Settings") -> None:
-    from memkernel.knowledge import backups
+    from memkernel.knowledge import backups, moving
     from memkernel.knowledge.database import REVISION, Database
     from memkernel.retrieval import upkeep
 
@@ -89,6 +89,9 @@ def _check_memory(checks: _Checks, settings: "Settings") -> None:
 
     def store() -> str:
         nonlocal database
+        if settings.database_url:
+            database = stack.enter_context(closing(Database.of(settings)))
+            return f"{database.name} answers; attempts: {moving.attempts_in(database):,}"
         if not (path := backups.store_in(settings.home)):
             return f"none yet in {settings.home}: the first use makes one"
         revision, attempts = backups.check(path, backups.RESTORE)
@@ -110,6 +113,6 @@ def _check_memory(checks: _Checks, settings: "Settings") -> None:
             owned = "another process owns it. Stop the service to have it searched"
             checks.run(
                 "index",
-                lambda: upkeep.check_index(opened, model) if vectors else None,
+                lambda: upkeep.check_index(settings) if vectors else None,
                 owned if vectors else "that needs sound vectors",
             )

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from memkernel.cli.connect import open_memory
-from memkernel.cli.options import given
+from memkernel.cli.options import Ray, cluster_address, given
 from memkernel.cli.output import Json, print_json, printable
 from memkernel.errors import InputError
 
@@ -24,7 +24,8 @@ def ingest(
         typer.Argument(metavar="PATH_OR_URL", help="A repository, a folder, a log or an export."),
     ],
     hardware: Annotated[
-        str | None, typer.Option(help="What a log's timings were taken on.")
+        str | None,
+        typer.Option(help="What a log's timings were taken on. With --ray, what to run on."),
     ] = None,
     language: Annotated[
         Literal["c", "triton", "cuda"] | None,
@@ -44,6 +45,7 @@ def ingest(
     keep_trust: Annotated[
         bool, typer.Option("--keep-trust", help="Believe an export as its own memory did.")
     ] = False,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Learn from a repository's kernels, ladders and history, or from another tool's log."""
@@ -51,14 +53,21 @@ def ingest(
         raise InputError("--api-base needs --model")
     if problem and not (run and problem.is_file()):
         raise InputError(f"cannot read {problem}: No such file" if run else "--problem needs --run")
+    if ray and not run:
+        raise InputError("--ray needs --run")
+    from memkernel.harness.site import open_site
     from memkernel.ingest.adviser import Adviser
     from memkernel.ingest.intake import Options
     from memkernel.ingest.run import ingest
     from memkernel.llm import Llm
 
     adviser = Adviser(Llm(model, api_base), max_calls) if model else None
-    with open_memory() as memory, _progress() as progress:
-        options = Options(hardware, language, keep_trust, run, problem, progress, adviser)
+    with (
+        open_memory() as memory,
+        open_site(cluster_address(ray) if run else None) as site,
+        _progress() as progress,
+    ):
+        options = Options(hardware, language, keep_trust, run, problem, progress, adviser, site)
         summary = ingest(memory, source, options)
     print_json(summary) if as_json else _show(summary)
 

@@ -9,9 +9,11 @@ from memkernel.cli.connect import open_memory
 from memkernel.cli.options import (
     Dtype,
     Hardware,
+    Ray,
     Sizes,
     Tf32,
     Timeout,
+    cluster_address,
     given,
     read_kernel_file,
     warm_up,
@@ -63,6 +65,7 @@ def optimize(
     dtype: Dtype = None,
     tf32: Tf32 = False,
     timeout: Timeout = None,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Draft a kernel, improve it attempt by attempt, and write the best one to a file."""
@@ -70,12 +73,13 @@ def optimize(
         raise InputError(f"--{min(needy).replace('_', '-')} needs --model")
     if not all(0 <= (limit or 0) < 1e15 for limit in (max_dollars, max_minutes, timeout)):
         raise InputError("a budget or a timeout must be a finite number")
-    warm_up()
+    warm_up(ray := cluster_address(ray))
     from memkernel.agent.budget import Budget
     from memkernel.agent.caller import Caller, DryRun
     from memkernel.agent.plan import Plan
     from memkernel.cli import suite
     from memkernel.cli.plan import Runner, summary
+    from memkernel.harness.site import open_site
     from memkernel.harness.sizes import parse_size
     from memkernel.llm import Llm
 
@@ -92,21 +96,26 @@ def optimize(
         seed=seed if no_memory else None,
         resume=resume,
     )
-    runner = Runner(plan, setting | {"language": language or written_in}, as_json or dry_run)
+    setting["language"], quiet = language or written_in, as_json or dry_run
+    if not (folder := problem.is_dir()):
+        output = output or Path(f"{problem.stem}_optimized.py")
+        if output.resolve() in (problem.resolve(), start and start.resolve()):
+            raise InputError(f"{output} would replace an input; choose another file with -o")
+    output = output or Path("optimized")
     chosen = dict(map(parse_size, sizes or []))
     try:
-        with open_memory() as memory:
-            if problem.is_dir():
-                report = suite.run(runner, memory, problem, chosen, output or Path("optimized"))
-                print_json(report) if as_json else suite.show(report)
-                raise typer.Exit(0 if report["fast_p"]["0"] else 1)
-            output = output or Path(f"{problem.stem}_optimized.py")
-            if output.resolve() in (problem.resolve(), start and start.resolve()):
-                raise InputError(f"{output} would replace an input; choose another file with -o")
-            search = runner.run(memory, problem, chosen, output)
+        with open_memory() as memory, open_site(ray, mute=quiet) as site:
+            runner = Runner(plan, site, setting, quiet)
+            if folder:
+                report = suite.run(runner, memory, problem, chosen, output)
+            else:
+                search = runner.run(memory, problem, chosen, output)
     except DryRun as prompt:
         print_json({"prompt": str(prompt)}) if as_json else print(printable(str(prompt)), end="")
         return
+    if folder:
+        print_json(report) if as_json else suite.show(report)
+        raise typer.Exit(0 if report["fast_p"]["0"] else 1)
     if dry_run:
         raise InputError(f"no prompt would be sent: {search.stopped or 'the attempts are spent'}")
     if as_json:

@@ -1,4 +1,4 @@
-"""The options and files that `optimize` and `verify` share."""
+"""The options and files that the commands which run kernels share."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -11,7 +11,14 @@ if TYPE_CHECKING:
     from memkernel.records import Kernel
 
 Hardware = Annotated[
-    str | None, typer.Option(help="A GPU to compile for when it is not here, such as H100.")
+    str | None,
+    typer.Option(help="A GPU to compile for, such as H100. With --ray, the GPU or CPU to run on."),
+]
+Ray = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS", help="Run kernels on this Ray cluster; by default $MEMKERNEL_RAY."
+    ),
 ]
 Dtype = Annotated[
     Literal["float32", "float16", "bfloat16"] | None,
@@ -34,11 +41,19 @@ def given(**options: object) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 
-def warm_up() -> None:
+def cluster_address(ray: str | None) -> str | None:
+    """An empty `--ray` overrides the setting, and means this machine."""
+    from memkernel.settings import Settings
+
+    return Settings().ray if ray is None else ray or None
+
+
+def warm_up(ray: str | None) -> None:
     """Lets torch load in the harness while the memory loads here."""
     from memkernel.harness import spawner
 
-    spawner.shared()
+    if not ray:
+        spawner.shared()
 
 
 def read_kernel_file(path: Path) -> "Kernel":

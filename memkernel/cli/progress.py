@@ -23,20 +23,45 @@ _COLUMNS = {
     "vs parent": 10,
     "vs eager": 8,
 }
+_NAME_WIDTH = 24
+
+
+def headings(named: bool) -> Text:
+    return _row(
+        [Text(heading, "dim") for heading in _COLUMNS], Text("problem", "dim") if named else None
+    )
+
+
+def _row(cells: list[Text], name: Text | None) -> Text:
+    widths = list(_COLUMNS.values())
+    if name:
+        cells, widths = [name, *cells], [_NAME_WIDTH, *widths]
+    for cell, width in zip(cells, widths, strict=True):
+        cell.truncate(width - (width != 8), overflow="ellipsis")
+        cell.pad_right(width - len(cell))
+    line = Text().join(cells)
+    line.rstrip()
+    return line
 
 
 class Progress(Observer):
-    def __init__(self, harness: Harness, output: Path | None, quiet: bool) -> None:
+    """With `named`, it shares one table with other runs, so each line says whose it is."""
+
+    def __init__(
+        self, harness: Harness, output: Path | None, quiet: bool, named: bool = False
+    ) -> None:
+        self.name = harness.task.name if named else None
         self.output, self.quiet, self.written = output, quiet, False
         self.backup: Path | None = None
         self.console = render.console()
         self.console.quiet = quiet
         self.console.print(plain(f"{words.task(harness.task)} on {harness.hardware}", "bold"))
-        self._row(*(Text(heading, "dim") for heading in _COLUMNS))
+        if not named:
+            self.console.print(headings(named=False), soft_wrap=True)
         self.status = self.console.status("drafting")
 
     def __enter__(self) -> Self:
-        if self.console.is_terminal and not self.quiet:
+        if self.console.is_terminal and not self.quiet and not self.name:
             self.status.start()
             self.status.update(spinner="dots")
         return self
@@ -44,19 +69,20 @@ class Progress(Observer):
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
         self.status.stop()
         if raised and self.written:
-            self.console.print(plain(f"The best kernel so far is in {self.output}."))
+            self._say(f"The best kernel so far is in {self.output}.")
+
+    def _say(self, text: str, style: str = "") -> None:
+        line = f"{self.name}: {text.lstrip()}" if self.name else text
+        self.console.print(plain(line, style), soft_wrap=True)
 
     def _row(self, *cells: Text) -> None:
-        for cell, width in zip(cells, _COLUMNS.values(), strict=True):
-            cell.truncate(width - (width != 8), overflow="ellipsis")
-            cell.pad_right(width - len(cell))
-        line = Text().join(cells)
-        line.rstrip()
-        self.console.print(line, soft_wrap=True)
+        self.console.print(
+            _row(list(cells), plain(self.name) if self.name else None), soft_wrap=True
+        )
 
     def began(self, search: Search) -> None:
         if search.attempts:
-            self.console.print(f"Going on after {words.count(len(search.attempts), 'attempt')}.")
+            self._say(f"Going on after {words.count(len(search.attempts), 'attempt')}.")
 
     def trying(self, search: Search, proposal: Proposal) -> None:
         self.status.update(plain(f"verifying {proposal.label}"))
@@ -76,7 +102,7 @@ class Progress(Observer):
             words.ratio(attempt, "eager"),
         )
         if attempt.reason:
-            self.console.print(plain(f"   {attempt.id}: {attempt.reason}", "dim"), soft_wrap=True)
+            self._say(f"   {attempt.id}: {attempt.reason}", "dim")
 
     def confirming(self, search: Search) -> None:
         self.status.update("timing the best against torch.compile")
@@ -103,8 +129,12 @@ class Progress(Observer):
             self.backup.replace(self.output) if self.backup else self.output.unlink()
         if self.quiet:
             return
+        if self.name:
+            stopped = f" It stopped: {search.stopped}." if search.stopped else ""
+            self._say(_conclusion(search) + stopped, "bold")
+            return
         self.console.print()
-        self.console.print(plain(_conclusion(search), "bold"), soft_wrap=True)
+        self._say(_conclusion(search), "bold")
         spent = [("stopped", search.stopped), ("cost", words.cost(search.cost))]
         spent.append(("reworded", ", ".join(search.revised)))
         if not (best := search.best):

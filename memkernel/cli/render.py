@@ -9,6 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from memkernel import phrases
 from memkernel.agent.budget import Cost
 from memkernel.cli import words
 from memkernel.cli.words import plain
@@ -26,12 +27,6 @@ from memkernel.records import (
 )
 
 Row = tuple[str, Text | str | None]
-_FIGURES = {
-    **dict.fromkeys(("roofline_share", "occupancy", "achieved_occupancy"), ".0%"),
-    "occupancy_at_best": ".0%",
-    **dict.fromkeys(("bytes", "flops", "registers", "spill_bytes", "shared_bytes"), ",.0f"),
-    "spilled_registers": ".0f",
-}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
 
@@ -74,8 +69,10 @@ def measured(shown: Attempt) -> list[Row]:
         ("latency", (shown.latency_ms and words.milliseconds(shown.latency_ms)) or None)
     ]
     if shown.ran_on == "interpreter":
-        rows = [("latency", "not timed: there is no GPU, so it ran under Triton's interpreter")]
-    rows += [(f"vs {name}", words.comparison(shown, key)) for key, name in words.BASELINES.items()]
+        rows = [("latency", phrases.INTERPRETED)]
+    rows += [
+        (f"vs {name}", words.comparison(shown, key)) for key, name in phrases.BASELINES.items()
+    ]
     if found:
         rows.append(
             ("kernel", ", ".join(filter(None, (shown.language, found.kind, found.generality))))
@@ -88,11 +85,7 @@ def measured(shown: Attempt) -> list[Row]:
 
 
 def profiled(profile: Profile) -> list[Row]:
-    figures = (
-        f"{name.replace('_', ' ')} {profile.metrics[name]:{style}}"
-        for name, style in _FIGURES.items()
-        if name in profile.metrics
-    )
+    figures = (f"{name} {figure}" for name, figure in phrases.figures(profile).items())
     return [
         ("function", profile.kernel and textwrap.shorten(profile.kernel, 200)),
         ("bottleneck", profile.bottleneck and f"{profile.bottleneck}: {profile.reason}"),
@@ -148,7 +141,7 @@ def by_size(shown: Sequence[Attempt]) -> None:
         (
             *(row.id, as_flags(row.task.sizes).replace("--set ", "")),
             *(words.verdict(row), words.milliseconds(row.latency_ms)),
-            *(words.ratio(row, baseline) for baseline in words.BASELINES),
+            *(words.ratio(row, baseline) for baseline in phrases.BASELINES),
         )
         for row in shown
     )
@@ -169,9 +162,9 @@ def motif(shown: Motif, evidence: Evidence, seen: Sequence[Example]) -> None:
             ("requires", ", ".join(shown.requires)),
             ("excludes", ", ".join(shown.excludes)),
             ("avoid", shown.avoid),
-            ("evidence", words.record(evidence)),
-            ("from", f"{origin.origin}: {words.provenance(origin)}".removesuffix(": ")),
-            ("claim", words.claim(origin)),
+            ("evidence", phrases.record(evidence)),
+            ("from", f"{origin.origin}: {phrases.provenance(origin)}".removesuffix(": ")),
+            ("claim", phrases.claim(origin)),
             ("rewrite", "it applies itself, with no model" if shown.rewrite else None),
         ]
     )
@@ -179,7 +172,7 @@ def motif(shown: Motif, evidence: Evidence, seen: Sequence[Example]) -> None:
     _diff(shown.before, shown.after, 99)
     if found := [example.provenance for example in seen if example.provenance.repository]:
         console().print()
-        rows = ((p.origin, words.provenance(p), words.claim(p)) for p in found)
+        rows = ((p.origin, phrases.provenance(p), phrases.claim(p)) for p in found)
         table((words.count(evidence.examples, "example"), "where", "claim"), rows)
 
 
@@ -190,7 +183,7 @@ def appraisal(shown: Appraisal) -> None:
         return
     rows = (
         (
-            *(value.hardware or "any", value.stage, words.expected(value)),
+            *(value.hardware or "any", value.stage, phrases.expected(value)),
             *(f"{value.q.p_valid:.0%}", value.wins, value.losses),
             *(value.inconclusive, value.claimed),
         )
@@ -207,7 +200,11 @@ def appraisal(shown: Appraisal) -> None:
 def kernel(shown: FoundKernel) -> None:
     rows: list[Row] = [("kernel", f"{shown.id}, {shown.name} ({shown.language})")]
     facts(
-        [*rows, ("uses", ", ".join(shown.techniques)), ("from", words.provenance(shown.provenance))]
+        [
+            *rows,
+            ("uses", ", ".join(shown.techniques)),
+            ("from", phrases.provenance(shown.provenance)),
+        ]
     )
     console().print(plain(f"\n{shown.source}"), soft_wrap=True, end="")
 
@@ -232,10 +229,10 @@ def suggestion(shown: Suggestion) -> None:
     for rank, item in enumerate(shown.items, 1):
         title = Text.assemble(f"{rank}. ", plain(item.motif.title, "bold"))
         out.print(title + plain(f"  {item.motif.id}", "dim"))
-        expected = f"Expect {words.forecast(item.q)}. " * (item.evidence.tasks > 0)
+        expected = f"Expect {phrases.forecast(item.q)}. " * (item.evidence.tasks > 0)
         out.print(Padding(plain(expected + item.why), (0, 3), expand=False))
         if item.motif.provenance.repository:
-            place = plain(words.provenance(item.motif.provenance), "dim")
+            place = plain(phrases.provenance(item.motif.provenance), "dim")
             out.print(Padding(place, (0, 3), expand=False))
         _diff(item.motif.before, item.motif.after, 1, indent=3)
         out.print()

@@ -1,6 +1,7 @@
 """The commands that share a memory: the service, MCP, and tokens."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from memkernel.cli.connect import open_memory
+from memkernel.cli.options import Ray, cluster_address
 from memkernel.cli.output import Json, print_json
 
 if TYPE_CHECKING:
@@ -21,9 +23,11 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="It is on all that the
 def serve(
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8700,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Share the data folder's memory over HTTP and MCP. The first run prints an admin token."""
+    os.environ["MEMKERNEL_RAY"] = _checked(ray) or ""  # Each job's process reads it.
     from memkernel.service import server
 
     def announce(url: str, token: str | None) -> None:
@@ -38,12 +42,22 @@ def serve(
         server.serve(host, port, announce)
 
 
-def mcp(as_json: Json = False) -> None:
-    """Speak MCP on standard input and output, for a coding agent. Kernels are measured here."""
+def mcp(ray: Ray = None, as_json: Json = False) -> None:
+    """Speak MCP on standard input and output, for a coding agent."""
+    ray = _checked(ray)
     from memkernel.service import stdio
 
     with open_memory() as memory, suppress(KeyboardInterrupt):
-        stdio.serve(memory)
+        stdio.serve(memory, ray)
+
+
+def _checked(ray: str | None) -> str | None:
+    """Each job joins the cluster by itself, but a wrong address should not wait for the first."""
+    from memkernel.harness.cluster import address
+
+    if ray := cluster_address(ray):
+        address.check(ray)
+    return ray
 
 
 @contextmanager

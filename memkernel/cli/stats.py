@@ -8,24 +8,12 @@ from memkernel.cli.connect import open_memory
 from memkernel.cli.output import Json, print_json
 
 if TYPE_CHECKING:
-    from memkernel.records import Calibration, Payoff, Rate, Series
+    from memkernel.records import Calibration, Payoff, Series
 
 _EMPTY = """\
 Nothing to judge yet. Run `memkernel optimize PROBLEM.py`, or have your own agent record its \
 attempts with `parent`, `suggestion` and `applied`.
 Ingested and retracted attempts, and Triton autotuning, do not count here."""
-_TRENDS = {
-    None: "too few to show a trend",
-    "unclear": "no clear change between the earlier half and the later",
-    "improving": "better in the later half than in the earlier, beyond noise",
-    "worsening": "worse in the later half than in the earlier, beyond noise",
-}
-_FINDINGS = {
-    None: "too few to judge",
-    "consistent": "consistent with that",
-    "higher": "clearly more",
-    "lower": "clearly fewer",
-}
 
 
 def stats(
@@ -46,18 +34,13 @@ def stats(
 
 
 def _show(found: "Payoff") -> None:
+    from memkernel import phrases
     from memkernel.cli.render import console
-    from memkernel.cli.words import count
 
-    print(
-        f"From {'the latest ' * found.truncated}{count(found.attempts, 'attempt')} since "
-        f"{found.since:%Y-%m-%d}: {found.verified} verified, "
-        f"{found.attempts - found.verified} reported."
-    )
+    print(phrases.window(found))
     console().print("\nAttempts to a first valid kernel", style="bold")
     if found.first_valid.searches:
-        unsolved = f", {found.unsolved} with no valid kernel yet" * bool(found.unsolved)
-        _series(found.first_valid, "{:.1f}", ("task", "tasks"), unsolved)
+        _series(found.first_valid, "{:.1f}", ("task", "tasks"), found.unsolved)
     else:
         print("No new task was drafted.")
     console().print("\nGain per attempt, over the best kernel so far", style="bold")
@@ -68,19 +51,18 @@ def _show(found: "Payoff") -> None:
     console().print("\nCalibration", style="bold")
     _calibration(found.calibration)
     if {found.first_valid.trend, found.gain.trend} & {"improving", "worsening"}:
-        print("\nA trend can also come from easier or harder tasks, or from another model.")
+        print(f"\n{phrases.TREND_CAVEAT}")
 
 
-def _series(shown: "Series", style: str, nouns: tuple[str, str], more: str = "") -> None:
+def _series(shown: "Series", style: str, nouns: tuple[str, str], unsolved: int = 0) -> None:
+    from memkernel import phrases
     from memkernel.cli.render import table
-    from memkernel.cli.words import count
 
     def figure(value: float | None) -> str:
         return "-" if value is None else style.format(value)
 
     spread = f" ({figure(shown.low)} to {figure(shown.high)})" * (shown.low != shown.high)
-    basis = f"{count(shown.attempts, 'attempt')} in {count(shown.searches, *nouns)}{more}"
-    print(f"{figure(shown.value)}{spread}, from {basis}; {_TRENDS[shown.trend]}.")
+    print(f"{figure(shown.value)}{spread}, {phrases.basis(shown, nouns, unsolved)}")
     if len(shown.periods) > 1:
         rows = (
             (f"{p.start:%Y-%m-%d}", f"{p.end:%Y-%m-%d}", p.searches, p.attempts, figure(p.value))
@@ -90,6 +72,7 @@ def _series(shown: "Series", style: str, nouns: tuple[str, str], more: str = "")
 
 
 def _calibration(shown: "Calibration") -> None:
+    from memkernel import phrases
     from memkernel.cli.render import facts
 
     if not shown.valid:
@@ -99,12 +82,10 @@ def _calibration(shown: "Calibration") -> None:
     bands = shown.valid_by_forecast if len(shown.valid_by_forecast) > 1 else ()
     facts(
         [
-            ("in the 80% interval", _rate(shown.coverage) + misses if shown.coverage else None),
-            ("valid", "\n  ".join(map(_rate, (shown.valid, *bands)))),
+            (
+                "in the 80% interval",
+                phrases.rate(shown.coverage) + misses if shown.coverage else None,
+            ),
+            ("valid", "\n  ".join(map(phrases.rate, (shown.valid, *bands)))),
         ]
     )
-
-
-def _rate(rate: "Rate") -> str:
-    observed = f"{rate.observed:.0%} of {rate.attempts} ({rate.low:.0%} to {rate.high:.0%})"
-    return f"forecast {rate.forecast:.0%}, observed {observed}: {_FINDINGS[rate.finding]}"

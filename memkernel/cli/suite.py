@@ -1,21 +1,26 @@
 """Runs every problem in a folder, and scores them as KernelBench does."""
 
 import re
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
 from memkernel.agent.budget import Cost
-from memkernel.cli import render, words
+from memkernel.cli import progress, render, words
 from memkernel.cli.plan import Runner, summary
 from memkernel.errors import InputError
 from memkernel.files import read_text
+from memkernel.harness.cluster import LostError
 from memkernel.harness.sizes import size_names
 from memkernel.llm import ContextError, ModelSetupError
 from memkernel.protocol import MemoryLike
 from memkernel.records import MAX_SOURCE, Attempt, Generation
 
 _THRESHOLDS = (0, 1, 1.5, 2)
+_PER_DEVICE = 2  # problems at once, so that one is ready while the other chooses its next kernel
+_Solved = tuple[dict[str, Any], list[Generation]]
 
 
 def run(
@@ -36,21 +41,35 @@ def run(
         output.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot use {output} as a folder: {error.strerror}") from None
-    rows: list[dict[str, Any]] = []
-    calls: list[Generation] = []
-    for path in paths:
+    width = 1
+    if runner.site.remote and not runner.plan.dry:
+        devices = runner.site.devices(runner.setting["language"], runner.setting.get("hardware"))
+        width = min(_PER_DEVICE * devices, len(paths))
+    runner = replace(runner, beside_others=width > 1)
+    if runner.beside_others and not runner.quiet:
+        render.console().print(progress.headings(named=True), soft_wrap=True)
+
+    def solve(path: Path) -> _Solved:
         own = {name: value for name, value in sizes.items() if name in known[path]}
         try:
             search = runner.run(memory, path, own, output / path.name)
         except ModelSetupError:
             raise
-        except (InputError, ContextError) as error:
-            rows.append({"problem": path.name, "best": None, "error": str(error)})
-        else:
-            rows.append({"problem": path.name, **summary(search, output / path.name)})
-            calls += search.calls
+        except (InputError, ContextError, LostError) as error:
+            return {"problem": path.name, "best": None, "error": str(error)}, []
+        return {"problem": path.name, **summary(search, output / path.name)}, search.calls
+
+    solved = _at_once(solve, paths, width) if width > 1 else list(map(solve, paths))
+    rows, calls = [row for row, _ in solved], [call for _, own in solved for call in own]
     fast = {f"{p:g}": sum(_beats(row["best"], p) for row in rows) / len(rows) for p in _THRESHOLDS}
     return {"problems": rows, "fast_p": fast, "cost": asdict(Cost.of(calls))}
+
+
+def _at_once(solve: Callable[[Path], _Solved], paths: list[Path], width: int) -> list[_Solved]:
+    # This pool's threads are daemons, so Ctrl-C or an error need not wait for a model's reply.
+    with ThreadPool(width) as pool:
+        solved = dict(pool.imap_unordered(lambda path: (path, solve(path)), paths))
+    return [solved[path] for path in paths]
 
 
 def _by_number(path: Path) -> list[Any]:

@@ -1,6 +1,6 @@
-"""The commands that look after a data folder."""
+"""The commands that look after a store."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
@@ -8,17 +8,21 @@ import typer
 
 from memkernel.cli.connect import require_local
 from memkernel.cli.output import Json, print_json
+from memkernel.errors import InputError
 
 File = Annotated[Path, typer.Argument(metavar="FILE")]
 
 
 def backup(file: File, as_json: Json = False) -> None:
     """Copy the store to a file, even while it is being served."""
-    from memkernel.knowledge import backups
+    from memkernel.knowledge import backups, moving
     from memkernel.settings import Settings
 
     require_local("backup")
-    attempts = backups.backup(Settings().home, file)
+    if (settings := Settings()).database_url:
+        attempts = moving.download(settings, file)
+    else:
+        attempts = backups.backup(settings.home, file)
     if as_json:
         print_json({"path": str(file), "attempts": attempts, "bytes": file.stat().st_size})
     else:
@@ -26,32 +30,59 @@ def backup(file: File, as_json: Json = False) -> None:
 
 
 def restore(file: File, as_json: Json = False) -> None:
-    """Replace the store with a backup, and keep the old one beside it."""
-    from memkernel.knowledge import backups
+    """Replace the store with a backup, and keep the old one. In PostgreSQL it must be unused."""
+    from memkernel.knowledge import backups, moving
     from memkernel.settings import Settings
 
     require_local("restore")
-    attempts, kept = backups.restore(home := Settings().home, file)
+    where, kept = str(home := (settings := Settings()).home), None
+    if settings.database_url:
+        attempts, where = moving.upload(settings, file)
+    else:
+        attempts, kept = backups.restore(home, file)
     if as_json:
         print_json({"home": str(home), "attempts": attempts, "kept": kept and str(kept)})
         return
-    print(f"Restored {_attempts(attempts)} to {home}.")
+    print(f"Restored {_attempts(attempts)} to {where}.")
     print("Tokens are as they were in the backup: revoke again any that were revoked since.")
     if kept:
         print(f"The old store is kept as {kept}.")
 
 
+def move(as_json: Json = False) -> None:
+    """Copy the data folder's whole memory to the unused database at $MEMKERNEL_DATABASE_URL."""
+    from memkernel.knowledge import backups, moving
+    from memkernel.settings import Settings
+
+    require_local("move")
+    if not (settings := Settings()).database_url:
+        raise InputError("set MEMKERNEL_DATABASE_URL to the PostgreSQL database to move it to")
+    store = backups.require_store(settings.home)
+    with backups.alone(settings.home, "move"):
+        attempts, where = moving.upload(settings, store)
+    if as_json:
+        print_json({"attempts": attempts, "database": where, "kept": str(store)})
+    else:
+        print(f"Moved {_attempts(attempts)}, with all motifs, values and tokens, to {where}.")
+        print(f"{store} is unchanged, and is not used while MEMKERNEL_DATABASE_URL is set.")
+
+
 def reindex(as_json: Json = False) -> None:
     """Rebuild the vectors, the index, the values and the evidence from the log."""
-    from memkernel.knowledge import backups
+    from memkernel.knowledge import backups, moving
     from memkernel.knowledge.database import Database
     from memkernel.retrieval import upkeep
     from memkernel.settings import Settings
 
     require_local("reindex")
     settings = Settings()
-    backups.require_store(settings.home)
-    with backups.alone(settings.home, "reindex"), closing(Database(settings.home)) as database:
+    with ExitStack() as stack:
+        if not settings.database_url:
+            backups.require_store(settings.home)
+            stack.enter_context(backups.alone(settings.home, "reindex"))
+        database = stack.enter_context(closing(Database.of(settings)))
+        if database.shared:
+            moving.require_alone(database)
         done = upkeep.reindex(database, settings)
     if as_json:
         print_json(done)

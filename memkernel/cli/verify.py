@@ -9,9 +9,11 @@ from memkernel.cli.connect import open_memory
 from memkernel.cli.options import (
     Dtype,
     Hardware,
+    Ray,
     Sizes,
     Tf32,
     Timeout,
+    cluster_address,
     given,
     read_kernel_file,
     read_problem,
@@ -52,14 +54,15 @@ def verify(
     dtype: Dtype = None,
     tf32: Tf32 = False,
     timeout: Timeout = None,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Check a kernel against the problem's reference, time it, and record the attempt."""
-    warm_up()
+    warm_up(ray := cluster_address(ray))
     from memkernel.agent.loop import make_attempt
     from memkernel.agent.search import Proposal
     from memkernel.cli import render
-    from memkernel.harness.session import Harness
+    from memkernel.harness.site import open_site
     from memkernel.harness.sizes import parse_shapes, parse_size, with_sizes
 
     attempts = []
@@ -76,13 +79,14 @@ def verify(
             raise InputError(f"{earlier.id} was recorded without source, so it cannot be timed")
         for chosen in variations:
             with_sizes(setting["source"], chosen)  # a misspelt name fails before any is measured
-        for chosen in variations or [base]:
-            with Harness(**setting, language=code.language, sizes=chosen) as harness:
-                proposal = Proposal(code, "", earlier)
-                attempt = make_attempt(
-                    harness, memory, proposal, thorough=True, against_compile=against_compile
-                )
-            attempts.append(attempt)
+        with open_site(ray) as site:
+            for chosen in variations or [base]:
+                with site.harness(**setting, language=code.language, sizes=chosen) as harness:
+                    proposal = Proposal(code, "", earlier)
+                    attempt = make_attempt(
+                        harness, memory, proposal, thorough=True, against_compile=against_compile
+                    )
+                attempts.append(attempt)
     if as_json:
         print_json({"attempts": attempts} if shapes else attempts[0])
     elif shapes:

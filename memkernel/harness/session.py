@@ -2,6 +2,7 @@
 
 import ast
 import socket
+from collections.abc import Callable
 from typing import Any, Self
 
 from memkernel.errors import InputError
@@ -19,6 +20,9 @@ from memkernel.version import VERSION
 
 class Harness:
     """Verifies and times kernels for one problem. A kernel's failure is a Result, never raised."""
+
+    # Is told the seconds that an evaluation spent in a cluster's queue, or on a node that was lost.
+    waited: Callable[[float], None] = staticmethod(lambda seconds: None)
 
     def __init__(
         self,

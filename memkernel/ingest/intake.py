@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from memkernel.harness.site import LOCAL, Site
 from memkernel.ingest.adviser import Adviser
 from memkernel.ingest.git import is_url
 from memkernel.ingest.origin import Origin
@@ -23,6 +24,7 @@ class Options:
     problem: Path | None = None
     progress: Callable[[str], None] = lambda doing: None
     adviser: Adviser | None = None
+    site: Site = LOCAL  # where `run` runs them
 
 
 class Intake:

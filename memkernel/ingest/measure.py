@@ -9,7 +9,6 @@ from memkernel.code.source import read_kernel
 from memkernel.code.statements import Statements
 from memkernel.errors import InputError
 from memkernel.files import read_text
-from memkernel.harness.session import Harness
 from memkernel.harness.sizes import parse
 from memkernel.ingest import rewind
 from memkernel.ingest.intake import Intake
@@ -22,7 +21,18 @@ def measured(intake: Intake, path: Path, text: str) -> list[Example]:
     if path.suffix != ".py" or "ModelNew" not in _defined(text):
         raise InputError("the harness runs only a Python file that defines ModelNew")
     finished, found = read_kernel(text), []
-    with Harness(*_problem(intake, path, text), language=finished.language) as harness:
+    site = intake.options.site
+    # Here the hardware is a log's label. Only a cluster has several kinds to choose from.
+    setting = {
+        "language": finished.language,
+        "hardware": intake.options.hardware if site.remote else None,
+    }
+    with site.harness(*_problem(intake, path, text), **setting) as harness:
+
+        def verify(kernel: Kernel, parent: Kernel | None = None) -> Result:
+            if (result := harness.verify(kernel, parent)).verdict == "harness_error":
+                raise InputError(str(result.reason))  # so that the next run measures it again
+            return result
 
         def record(kernel: Kernel, result: Result, parent: Attempt | None = None) -> Attempt:
             lineage = {"parent": parent.id, "rewound": True} if parent else {}
@@ -37,10 +47,10 @@ def measured(intake: Intake, path: Path, text: str) -> list[Example]:
         for name, source in rewind.plainer(intake, finished):
             intake.options.progress(f"timing {intake.tree.name(path)} without {name}")
             plain = read_kernel(source)
-            if (before := harness.verify(plain)).verdict != "passed":
+            if (before := verify(plain)).verdict != "passed":
                 intake.skip(path, f"without {name} it does not pass: {before.reason}")
                 continue
-            after = harness.verify(finished, plain)
+            after = verify(finished, plain)
             attempt = record(finished, after, record(plain, before))
             if after.outcome("parent") != "faster":
                 intake.skip(path, f"{name} was measured, and gains nothing here")

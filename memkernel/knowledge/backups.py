@@ -15,9 +15,10 @@ from filelock import FileLock, Timeout
 from memkernel.errors import InputError, MemkernelError
 from memkernel.files import check_writable
 from memkernel.knowledge.database import REVISION
+from memkernel.knowledge.sqlite import FILE
 from memkernel.knowledge.tables import Row
 
-_STORE = "memory.db"
+UNCHANGED = "Nothing was changed. Name another backup."
 RESTORE = "Run `memkernel restore` on the newest backup."
 _NOT_DAMAGE = (
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL),
@@ -26,8 +27,8 @@ _NOT_DAMAGE = (
 
 
 def store_in(home: Path) -> Path | None:
-    with _failing(f"read {home}"):
-        return home / _STORE if (home / _STORE).exists() else None
+    with failing(f"read {home}"):
+        return home / FILE if (home / FILE).exists() else None
 
 
 def require_store(home: Path) -> Path:
@@ -44,38 +45,47 @@ def check(path: Path, remedy: str) -> tuple[str, int]:
 
 def backup(home: Path, file: Path) -> int:
     """Returns the number of attempts in the copy."""
-    store = require_store(home)
-    with _failing(f"write {file}"):
+    store, target = require_store(home), destination(home, file)
+    remedy = f"No backup was written. {RESTORE}"
+    with failing(f"write {file}"), snapshot(store, target.parent, remedy) as (copy, attempts):
+        _put(copy, target)
+    return attempts
+
+
+def destination(home: Path, file: Path) -> Path:
+    with failing(f"write {file}"):
         check_writable(file)
         target = file.resolve()
-        ours = target.name.startswith(_STORE) or target.suffix == ".lock"
-        if (ours and target.parent == home.resolve()) or target == store.resolve():
+        ours = target.name.startswith(FILE) or target.suffix == ".lock"
+        if (ours and target.parent == home.resolve()) or target == (home / FILE).resolve():
             raise InputError(f"{file} belongs to the live store. Name another file.")
         if _wal(target).exists() or (target.exists() and not target.is_file()):
             raise InputError(f"{file} is a database in use, or not a plain file. Name another.")
-        with _copy(store, target.parent, f"No backup was written. {RESTORE}") as (copy, attempts):
-            _put(copy, target)
-    return attempts
+    return target
+
+
+def require_backup(file: Path) -> None:
+    if not file.is_file():
+        raise InputError(f"{file} is not a file. Name one that `memkernel backup` wrote.")
+    try:
+        check(file, UNCHANGED)
+    except MemkernelError as error:
+        raise InputError(str(error)) from error
 
 
 def restore(home: Path, file: Path) -> tuple[int, Path | None]:
     """Returns the number of attempts restored, and where the old store is kept."""
-    remedy, store, kept = "Nothing was changed. Name another backup.", home / _STORE, None
-    with _failing(f"restore {file} to {home}"):
-        if not file.is_file():
-            raise InputError(f"{file} is not a file. Name one that `memkernel backup` wrote.")
-        if store.exists() and file.samefile(store):
+    store, kept = home / FILE, None
+    with failing(f"restore {file} to {home}"):
+        if store.exists() and file.exists() and file.samefile(store):
             raise InputError(f"{file} is the live store. Name a backup.")
-        try:
-            check(file, remedy)
-        except MemkernelError as error:
-            raise InputError(str(error)) from error
+        require_backup(file)
         home.mkdir(parents=True, exist_ok=True)
         # Whoever opens the store meanwhile waits for memory.lock, and then finds the new one.
         with (
             FileLock(home / "memory.lock"),
             alone(home, "restore"),
-            _copy(file, home, remedy) as (copy, attempts),
+            snapshot(file, home, UNCHANGED) as (copy, attempts),
         ):
             if store.exists():
                 kept = _keep(store)
@@ -97,14 +107,14 @@ def alone(home: Path, command: str) -> Iterator[None]:
 
     Enter it with no connection open: closing any handle on a file drops this process's locks on it.
     """
-    with _failing(f"lock {home}"):
+    with failing(f"lock {home}"):
         try:
             held = FileLock(home / "serve.lock").acquire(blocking=False)
         except Timeout:
             raise MemkernelError(f"A server is using {home}. Stop it, then {command}.") from None
     with held:
-        store = home / _STORE
-        with _failing(f"lock {store}"), suppress(FileNotFoundError), store.open("r+b") as file:
+        store = home / FILE
+        with failing(f"lock {store}"), suppress(FileNotFoundError), store.open("r+b") as file:
             try:  # In WAL mode even an idle connection holds a shared lock on the file.
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except (BlockingIOError, PermissionError):
@@ -155,10 +165,10 @@ def _reading(path: Path, remedy: str) -> Iterator[sqlite3.Connection]:
 
 
 @contextmanager
-def _copy(source: Path, folder: Path, remedy: str) -> Iterator[tuple[Path, int]]:
+def snapshot(source: Path, folder: Path, remedy: str) -> Iterator[tuple[Path, int]]:
     """A checked, private snapshot, in the folder that it will be renamed within."""
     with TemporaryDirectory(prefix=".memkernel-", dir=folder) as scratch:
-        path = Path(scratch, _STORE)
+        path = Path(scratch, FILE)
         path.touch(0o600)
         with _reading(source, remedy) as store, closing(sqlite3.connect(path)) as copy:
             store.backup(copy)  # In one step: between steps, each write would restart it.
@@ -201,7 +211,7 @@ def _sync(*paths: Path) -> None:
 
 
 @contextmanager
-def _failing(action: str) -> Iterator[None]:
+def failing(action: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -51,7 +51,6 @@ class Batch:
         self._keyed: dict[tuple[str, str | None], Json] = {}
         self._rows: dict[str, Json] = {}
         self._stored: set[str] = set()
-        tick(session)  # Locks out other writers before anything is read.
         self._prefetch(arrivals)
         self.ids = [self._earlier(arrival) or self._append(arrival) for arrival in arrivals]
         for (stored,) in rows_among(session, KernelRow.id, KernelRow.id, self._kernels):

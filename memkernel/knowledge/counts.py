@@ -24,7 +24,7 @@ def count(session: Session) -> Statistics:
     return Statistics(
         attempts=by["trust"].total(),
         tasks=rows(TaskRow),
-        motifs=rows(MotifRow, retracted=False, withdrawn=False),
+        motifs=rows(MotifRow, retracted=False, withdrawn=False, merged_into=None),
         kernels=rows(FoundRow),
         suggestions=rows(SuggestionRow),
         **{name: dict(counts) for name, counts in by.items()},

@@ -1,31 +1,20 @@
 """Opening the database, and its transactions."""
 
-import json
-import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
-from pydantic_core import PydanticSerializationError, from_json, to_json
-from sqlalchemy import (
-    URL,
-    Connection,
-    bindparam,
-    create_engine,
-    event,
-    insert,
-    inspect,
-    text,
-    update,
-)
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection, bindparam, event, insert, inspect, text, update
+from sqlalchemy.exc import SQLAlchemyError
 from sqlmodel import Session, col, select
 
 from memkernel.errors import InputError, MemkernelError, NotFoundError
+from memkernel.knowledge.engine import Backend
+from memkernel.knowledge.sqlite import WRITABLE, Sqlite
 from memkernel.knowledge.tables import (
     AttemptRow,
     ClockRow,
@@ -39,31 +28,10 @@ from memkernel.knowledge.tables import (
 from memkernel.settings import Settings
 
 REVISION = "0001"  # Known here so that opening a current store need not import Alembic.
-_WAIT_SECONDS = 30
 _MOST_BOUND = 10_000  # Values in one statement; each database has its limit.
-_PRAGMAS = (
-    "journal_mode=WAL",
-    "synchronous=FULL",
-    "foreign_keys=ON",
-    "cache_size=-12000",  # In KiB. Ids are random, so a batch touches pages all over each index.
-    "wal_autocheckpoint=8000",  # In pages. One that many commits wrote is then copied only once.
-)
-_RESTORE = "Restore it from a backup, or set MEMKERNEL_HOME to another folder."
-_WRITABLE = "Make it writable, or set MEMKERNEL_HOME to another folder."
-_REMEDIES = {
-    sqlite3.SQLITE_NOTADB: _RESTORE,
-    sqlite3.SQLITE_CORRUPT: _RESTORE,
-    sqlite3.SQLITE_ERROR: _RESTORE,
-    sqlite3.SQLITE_READONLY: _WRITABLE,
-    sqlite3.SQLITE_CANTOPEN: _WRITABLE,
-    sqlite3.SQLITE_FULL: "Free some disk space.",
-    sqlite3.SQLITE_IOERR: "Check the disk and its free space.",
-    sqlite3.SQLITE_BUSY: "Another process is holding it; try again when that has finished.",
-}
 
 Named = TypeVar("Named", AttemptRow, FoundRow, MotifRow, SuggestionRow)
-_SET_CLOCK = update(ClockRow)
-_TAKE_CLOCK = _SET_CLOCK.values(seq=col(ClockRow.seq)).returning(col(ClockRow.seq))
+_SET_CLOCK, _CLOCK = update(ClockRow), select(ClockRow.seq)
 
 # Each write ends with these, which bring what a higher layer derives into step with it.
 BEFORE_COMMIT: list[Callable[[Session], None]] = []
@@ -80,19 +48,14 @@ def _hold(session: Session, row: object) -> None:
 
 
 class Database:
-    def __init__(self, home: Path) -> None:
-        self.path = home / "memory.db"
+    """The one at `url`, or else the one in the data folder."""
+
+    def __init__(self, home: Path, url: str | None = None) -> None:
+        self.home = home
+        self._backend: Backend = _postgres(url) if url else Sqlite(home)
+        self.name, self.shared = self._backend.name, bool(url)
         self._writer = threading.Lock()  # Fairer and quicker than SQLite's sleep and retry.
         self._closed = False
-        self._engine = create_engine(
-            URL.create("sqlite", database=str(self.path)),
-            connect_args={"timeout": _WAIT_SECONDS, "isolation_level": None},
-            max_overflow=-1,
-            pool_use_lifo=True,  # A connection loses its cached pages when another one writes.
-            json_serializer=_dumps,
-            json_deserializer=_loads,
-        )
-        event.listen(self._engine, "connect", _set_pragmas)
         try:
             home.mkdir(parents=True, exist_ok=True)
             # SQLite does not wait for its turn when two processes switch a new file to WAL.
@@ -100,23 +63,24 @@ class Database:
                 self._upgrade()
         except OSError as error:
             raise InputError(
-                f"Cannot use {home} as the data folder: {error.strerror}. {_WRITABLE}"
+                f"Cannot use {home} as the data folder: {error.strerror}. {WRITABLE}"
             ) from error
 
     @classmethod
     def of(cls, settings: Settings) -> "Database":
-        return cls(settings.home)
+        return cls(settings.home, settings.database_url)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         """One consistent snapshot."""
-        with self._transaction("BEGIN") as session:
+        with self._transaction(self._backend.reading) as session:
             yield session
+            session.connection().exec_driver_sql("COMMIT")  # A rollback drops prepared statements.
 
     @contextmanager
     def write(self, reporter: str = "local") -> Iterator[Session]:
         """All or nothing, one writer at a time. Keep slow work, such as embedding, outside."""
-        with self._writer, self._transaction("BEGIN IMMEDIATE") as session:
+        with self._writer, self._transaction(self._backend.writing) as session:
             session.info["reporter"] = reporter
             yield session
             for finish in BEFORE_COMMIT:
@@ -125,32 +89,41 @@ class Database:
                 session.connection().execute(_SET_CLOCK, {"seq": seq})
             session.commit()
 
+    @contextmanager
+    def write_aside(self) -> Iterator[Session]:
+        """Need not wait for other writers. It takes no seq, and locks any row that it changes."""
+        turn = nullcontext() if self.shared else self._writer
+        with turn, self._transaction(self._backend.aside) as session:
+            yield session
+            session.commit()
+
     def close(self) -> None:
         self._closed = True
-        self._engine.dispose()
+        self._backend.engine.dispose()
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[Session]:
         if self._closed:
             raise InputError("This Memory has been closed. Open a new one.")
         try:
-            with _Session(self._engine, expire_on_commit=False) as session:
+            with _Session(self._backend.engine, expire_on_commit=False) as session:
                 session.connection().exec_driver_sql(begin)
                 yield session
-        except DBAPIError as error:
-            remedy = _REMEDIES.get(getattr(error.orig, "sqlite_errorcode", 0) & 0xFF)
-            if remedy is None:
-                raise
-            raise MemkernelError(f"Cannot use {self.path}: {error.orig}. {remedy}") from error
+        except SQLAlchemyError as error:
+            if explained := self._backend.explain(error):
+                raise explained from error
+            raise
 
     def _upgrade(self) -> None:
         with self.read() as session:
             found = _revision(session.connection())
         if found == REVISION:
             return
+        if found is not None and not (found.isdigit() and len(found) == len(REVISION)):
+            raise InputError(f"{self.name} belongs to another program. Give memkernel its own.")
         if found is not None and found > REVISION:
             raise MemkernelError(
-                f"{self.path} was written by a newer memkernel (schema {found}; this one reads "
+                f"{self.name} was written by a newer memkernel (schema {found}; this one reads "
                 f"{REVISION}). Upgrade memkernel."
             )
         from alembic.command import upgrade
@@ -162,24 +135,14 @@ class Database:
             upgrade(config, REVISION)
 
 
-def _set_pragmas(connection: sqlite3.Connection, _: Any) -> None:
-    for pragma in _PRAGMAS:
-        connection.execute(f"PRAGMA {pragma}")
-
-
-def _dumps(value: Any) -> str:
-    """Several times quicker than `json`, which is left only the texts that are not Unicode."""
+def _postgres(url: str) -> Backend:
     try:
-        return to_json(value).decode()
-    except PydanticSerializationError:
-        return json.dumps(value)
-
-
-def _loads(stored: str) -> Any:
-    try:
-        return from_json(stored)
-    except ValueError:
-        return json.loads(stored)
+        from memkernel.knowledge.postgres import Postgres
+    except ImportError as error:
+        raise InputError(
+            f"MEMKERNEL_DATABASE_URL needs the extra memkernel[postgres]: {error}."
+        ) from error
+    return Postgres(url)
 
 
 def _revision(connection: Connection) -> str | None:
@@ -190,8 +153,8 @@ def _revision(connection: Connection) -> str | None:
 
 
 def tick(session: Session) -> int:
-    """The next seq. The first locks the clock, which is then set once, at the commit."""
-    last = session.info.get("seq") or session.connection().execute(_TAKE_CLOCK).scalar_one()
+    """The next seq. Only within `write`, which sets the clock once, at the commit."""
+    last = session.info.get("seq") or session.connection().execute(_CLOCK).scalar_one()
     session.info["seq"] = seq = int(last) + 1
     return seq
 

@@ -8,7 +8,7 @@ from sqlalchemy import func
 from sqlmodel import Session, col, select
 
 from memkernel.errors import ConflictError, InputError, NotFoundError
-from memkernel.knowledge.database import Database, tick
+from memkernel.knowledge.database import Database
 from memkernel.knowledge.tables import JobRow, Json, digest, new_id
 from memkernel.messages import Job, Status, Work
 
@@ -21,8 +21,8 @@ def _view(row: JobRow) -> Job:
     return Job(**fields, progress=row.progress.get("doing", ""), error=row.progress.get("error"))
 
 
-def _get(session: Session, id: str) -> JobRow:
-    if not (row := session.get(JobRow, id)):
+def _get(session: Session, id: str, *, lock: bool = False) -> JobRow:
+    if not (row := session.get(JobRow, id, with_for_update=lock or None)):
         raise NotFoundError(f"No job has the id {id!r}.")
     return row
 
@@ -35,7 +35,6 @@ class Jobs:
         id = f"j-{digest(reporter, work.key)[:12]}" if work.key else new_id("j")
         request = work.model_dump(mode="json")
         with self._database.write() as session:
-            tick(session)
             if row := session.get(JobRow, id):
                 if row.request != request:
                     raise ConflictError(f"The key {work.key!r} already names the job {id}.", "key")
@@ -71,27 +70,30 @@ class Jobs:
     def _counts(self, session: Session) -> dict[str, int]:
         return dict(session.exec(select(JobRow.status, func.count()).group_by(JobRow.status)).all())
 
+    def _now(self, session: Session) -> datetime:
+        """Replicas' own clocks may be further apart than a heartbeat lasts."""
+        if self._database.shared:
+            return session.exec(select(func.now())).one()
+        return datetime.now(UTC)
+
     def cancel(self, id: str) -> Job:
         """What it has recorded stays."""
-        with self._database.write() as session:
-            tick(session)
-            if not _view(row := _get(session, id)).ended:
+        with self._database.write_aside() as session:
+            if not _view(row := _get(session, id, lock=True)).ended:
                 row.status = "cancelled"
             return _view(row)
 
     def claim(self, worker: str) -> str | None:
         """The oldest job that waits, or whose worker has died."""
-        now, status = datetime.now(UTC), col(JobRow.status)
-        free = (status == "queued") | (
-            (status == "running") & (col(JobRow.heartbeat) < now - STALE)
-        )
-        oldest = select(JobRow).where(free).order_by(col(JobRow.created)).limit(1)
         with self._database.read() as session:
+            now, status = self._now(session), col(JobRow.status)
+            dead = (status == "running") & (col(JobRow.heartbeat) < now - STALE)
+            free = select(JobRow).where((status == "queued") | dead)
+            oldest = free.order_by(col(JobRow.created)).limit(1)
             if not session.exec(oldest).first():
                 return None
-        with self._database.write() as session:
-            tick(session)
-            if not (row := session.exec(oldest).first()):
+        with self._database.write_aside() as session:
+            if not (row := session.exec(oldest.with_for_update(skip_locked=True)).first()):
                 return None
             deaths = row.progress.get("deaths", 0) + (row.status == "running")
             row.status, row.worker, row.heartbeat = "running", worker, now
@@ -99,7 +101,8 @@ class Jobs:
             if deaths < _MOST_STARTS:
                 return row.id
             row.status = "failed"
-            row.progress = row.progress | {"error": f"its server died {deaths} times while it ran"}
+            error = f"its server died or lost the database {deaths} times while it ran"
+            row.progress = row.progress | {"error": error}
             return None
 
     def report(
@@ -111,11 +114,10 @@ class Jobs:
         **progress: Any,
     ) -> bool:
         """Also a heartbeat. False if the job has ended, or is no longer this worker's."""
-        with self._database.write() as session:
-            tick(session)
-            row = _get(session, id)
+        with self._database.write_aside() as session:
+            row = _get(session, id, lock=True)
             if (row.status, row.worker) != ("running", worker):
                 return False
-            row.status, row.result, row.heartbeat = status, result, datetime.now(UTC)
+            row.status, row.result, row.heartbeat = status, result, self._now(session)
             row.progress = row.progress | progress
             return True

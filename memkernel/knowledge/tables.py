@@ -1,7 +1,7 @@
 """The schema, in types that SQLite and PostgreSQL share. A change here needs a migration.
 
-Every `seq` comes from the one-row `clock`, which a writer holds until it commits. So, unlike a
-database sequence, seqs become visible in order, and a reader can catch up from the last it saw.
+Every `seq` comes from the one-row `clock`, and writers take turns. So, unlike a database sequence,
+seqs become visible in order, and a reader can catch up from the last it saw.
 """
 
 import hashlib

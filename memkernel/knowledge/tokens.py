@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, update
 from sqlmodel import col, select
 
 from memkernel.errors import ConflictError, NotFoundError
-from memkernel.knowledge.database import Database, run, tick
+from memkernel.knowledge.database import Database, run
 from memkernel.knowledge.tables import JobRow, TokenRow
 from memkernel.messages import Issued, Role, Token
 
@@ -31,7 +31,6 @@ class Tokens:
         """A revoked name can be given a new token, which keeps its history in one place."""
         token, secret = Token(name=name, role=role), f"mk_{secrets.token_urlsafe(32)}"
         with self._database.write() as session:
-            tick(session)
             old = session.get(TokenRow, name)
             if name == "local" or (old and not old.revoked):
                 raise ConflictError(

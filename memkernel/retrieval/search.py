@@ -3,6 +3,7 @@
 import heapq
 import logging
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -10,16 +11,18 @@ import numpy as np
 from sqlalchemy import bindparam, func
 from sqlmodel import Session, col, select
 
+from memkernel.errors import UnavailableError
 from memkernel.knowledge.database import Database, run, setting
 from memkernel.knowledge.tables import ClockRow, DescriptionRow, SettingRow, VectorRow, digest
 from memkernel.retrieval.embedding import Vectors, embed
-from memkernel.retrieval.index import Batch, Index
+from memkernel.retrieval.index import Batch, open_index
 from memkernel.retrieval.recent import Recent
 from memkernel.retrieval.shipped import embed_all
 from memkernel.settings import Settings
 
 _EMBED_BATCH = 256
 _INDEX_BATCH = 1000  # The most that the index takes in one search, so that none stalls for long.
+_REST = 10  # After a failure, the index is left alone for this many times as long as that took.
 _COMPARED_BYTES = 16_000_000
 _OF_MODEL = col(VectorRow.model) == bindparam("model")
 _NEWEST = select(func.coalesce(func.max(VectorRow.seq), 0)).where(_OF_MODEL)
@@ -44,23 +47,26 @@ def _cosines(vectors: Vectors, vector: Vectors) -> Vectors:
 class Search:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
-        self._threshold = settings.index_threshold
-        self._lock = threading.Lock()
-        self._index = Index(database.path.with_name("index"))
-        self._index_failed = self._large = False
+        # Two locks, since `nearest` waits with a connection in hand, and `prepare` needs one.
+        self._preparing, self._lock = threading.Lock(), threading.Lock()
         self._scanned: dict[str, Batch] = {}
         self._compared: Recent[int, bytes] = Recent(_COMPARED_BYTES)
         self._seen = 0  # Every vector up to this seq is in the index or in `_scanned`.
+        self._relied = self._large = False
+        self._sized, self._resting = 0, 0.0
         with database.read() as session:
             self._remembered = setting(session, "embedding_model")
-        chosen = "embedding_model" in settings.model_fields_set
-        self.model = (
-            self._remembered if self._remembered and not chosen else settings.embedding_model
-        )
+            store = session.exec(select(ClockRow.id)).one()
+        given = settings.model_fields_set
+        chosen = "embedding_model" in given or not self._remembered
+        self.model = settings.embedding_model if chosen else str(self._remembered)
+        self.index = open_index(settings, digest(store, self.model))
+        always = settings.chroma_url and "index_threshold" not in given
+        self._threshold = 0 if always else settings.index_threshold
 
     def prepare(self, *texts: str) -> list[Vectors]:
         """Embeds queries, and whatever has been written since the last. Call outside a session."""
-        with self._lock:
+        with self._preparing:
             vectors = [embed(self.model, text) for text in texts]
             while self._embed_waiting():
                 pass
@@ -68,7 +74,37 @@ class Search:
                 with self._database.write() as session:
                     session.merge(SettingRow(name="embedding_model", value=self.model))
                 self._remembered = self.model
+            if (start := time.monotonic()) >= self._resting:
+                try:
+                    self.feed_index()
+                except UnavailableError:
+                    raise
+                except Exception as error:  # noqa: BLE001 - whatever ails a copy, SQL can answer.
+                    with self._lock:
+                        self._do_without(error, start)
             return vectors
+
+    def feed_index(self) -> bool:
+        """Gives it one batch, if the store is large enough to need it. False if there was none."""
+        with self._database.read() as session:
+            newest = self._newest(session)
+            if not self._large and newest > self._sized:
+                vectors = select(VectorRow.seq).filter_by(model=self.model)
+                beyond = session.exec(vectors.offset(self._threshold).limit(1)).first()
+                self._large, self._sized = beyond is not None, newest
+        if self._large and not self.index.owned:
+            self.index.claim(self.witness)
+        if not self.index.owned or self.index.upto >= newest:
+            return False
+        with self._database.read() as session:
+            batches = self.stored(session, self.index.upto, _INDEX_BATCH)
+        self.index.add(batches, self.witness)
+        return True
+
+    def witness(self, seq: int) -> str | None:
+        with self._database.read() as session:
+            described = select(DescriptionRow.id).filter_by(seq=seq).join(VectorRow)
+            return session.exec(described.where(VectorRow.model == self.model)).first()
 
     def nearest(
         self, session: Session, partitions: Iterable[str], vector: Vectors, count: int
@@ -76,11 +112,8 @@ class Search:
         """The seqs of the nearest descriptions, with their cosine similarity, nearest first."""
         partitions = list(partitions)
         with self._lock:
-            newest = self._newest(session)
-            # With nothing new, a small store is small still.
-            asks = newest > self._seen or self._index.owned or self._large
-            found = self._ask_index(session, partitions, vector, count) if asks else {}
-            if newest > self._seen:
+            found = self._ask_index(partitions, vector, count) if self.index.owned else {}
+            if self._newest(session) > self._seen:
                 self._catch_up(session)
             for seqs, vectors in filter(None, map(self._scanned.get, partitions)):
                 similarity = _cosines(vectors, vector)
@@ -99,8 +132,8 @@ class Search:
         return dict(zip(found, _cosines(vectors, vector).tolist(), strict=True))
 
     def close(self) -> None:
-        with self._lock:
-            self._index.close()
+        with self._preparing, self._lock:
+            self.index.close()
 
     def _newest(self, session: Session) -> int:
         return int(run(session, _NEWEST, model=self.model)[0][0])
@@ -120,7 +153,8 @@ class Search:
                 )
         return len(rows) == _EMBED_BATCH
 
-    def _after(self, session: Session, seq: int, limit: int | None = None) -> dict[str, Batch]:
+    def stored(self, session: Session, seq: int, limit: int | None = None) -> dict[str, Batch]:
+        """The vectors after a seq, by partition."""
         query = (
             select(DescriptionRow.partition, VectorRow.seq, VectorRow.vector)
             .join(DescriptionRow)
@@ -137,41 +171,32 @@ class Search:
         }
 
     def _catch_up(self, session: Session) -> None:
-        for partition, (seqs, vectors) in self._after(session, self._seen).items():
+        for partition, (seqs, vectors) in self.stored(session, self._seen).items():
             self._seen = max(self._seen, seqs[-1])
             old_seqs, old_vectors = self._scanned.get(partition, ([], vectors[:0]))
             self._scanned[partition] = (old_seqs + seqs, np.concatenate([old_vectors, vectors]))
 
-    def _ask_index(
-        self, session: Session, partitions: list[str], vector: Vectors, count: int
-    ) -> dict[int, float]:
-        index = self._index
+    def _ask_index(self, partitions: list[str], vector: Vectors, count: int) -> dict[int, float]:
+        upto, start = self.index.upto, time.monotonic()
         try:
-            if not (index.owned or self._index_failed) and self._is_large(session):
-                store = session.exec(select(ClockRow.id)).one()
-                index.claim(digest(store, self.model), self._newest(session))
-            if not index.owned:
-                return {}
-            if batches := self._after(session, index.upto, _INDEX_BATCH):
-                index.add(batches)
-            self._forget(index.upto)
-            answers = (index.nearest(partition, vector, count) for partition in partitions)
-            return {seq: similarity for answer in answers for seq, similarity in answer.items()}
-        except Exception as error:  # noqa: BLE001 - whatever ails a derived copy, SQL can answer.
-            _log.warning("Discarding the index in %s, to be rebuilt: %s", index.folder, error)
-            index.close(discard=True)
-            self._index_failed, self._scanned, self._seen = True, {}, 0
+            answers = [self.index.nearest(partition, vector, count) for partition in partitions]
+        except Exception as error:  # noqa: BLE001
+            self._do_without(error, start)
             return {}
+        self._forget(upto)
+        return {seq: similarity for answer in answers for seq, similarity in answer.items()}
 
-    def _is_large(self, session: Session) -> bool:
-        vectors = select(VectorRow.seq).filter_by(model=self.model)
-        beyond = vectors.offset(self._threshold).limit(1)
-        self._large = self._large or session.exec(beyond).first() is not None
-        return self._large
+    def _do_without(self, error: Exception, start: float) -> None:
+        _log.warning("Scanning SQL in place of the index, %s: %s", self.index.name, error)
+        self.index.close(failed=True)
+        # A server that hangs must not stall more than a small share of the searches.
+        self._resting = (now := time.monotonic()) + self.index.pause + _REST * (now - start)
+        if self._relied:
+            self._scanned, self._seen, self._relied = {}, 0, False
 
     def _forget(self, upto: int) -> None:
         """Stops scanning what the index holds."""
-        self._seen = max(self._seen, upto)
+        self._seen, self._relied = max(self._seen, upto), True
         for partition, (seqs, vectors) in self._scanned.items():
             taken = int(np.searchsorted(seqs, upto, side="right"))
             self._scanned[partition] = (seqs[taken:], vectors[taken:])

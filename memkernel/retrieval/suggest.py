@@ -41,7 +41,7 @@ def suggest(
         shown=[_logged(candidate, probability=1) for candidate in shown],
         passed_over=[_logged(candidate, probability=0) for candidate in rest[:_RUNNERS_UP]],
     )
-    with database.write() as session:
+    with database.write_aside() as session:
         session.add(row)
     items = tuple(ranking.item(candidate, reading) for candidate in shown)
     return Suggestion(id=row.id, items=items, kernels=tuple(kernels), pitfalls=tuple(pitfalls))

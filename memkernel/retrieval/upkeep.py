@@ -1,11 +1,10 @@
 """Rebuilding what is derived from the log, and checking it by using it."""
 
-import shutil
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from multiprocessing import get_context
-from pathlib import Path
 
 import numpy as np
 from sqlalchemy import delete, func, update
@@ -16,18 +15,16 @@ from memkernel.knowledge import distil
 from memkernel.knowledge.database import Database, setting
 from memkernel.knowledge.tables import (
     AttemptRow,
-    ClockRow,
     CreditRow,
     DescriptionRow,
     MotifRow,
     TallyRow,
     TotalRow,
     VectorRow,
-    digest,
 )
 from memkernel.retrieval import groups, learning
 from memkernel.retrieval.embedding import Vectors, embed, load_encoder
-from memkernel.retrieval.index import Batch, Index
+from memkernel.retrieval.index import Batch, FolderIndex, Index
 from memkernel.retrieval.search import Search
 from memkernel.settings import Settings
 
@@ -38,6 +35,7 @@ _NEAREST = 10  # and with how many neighbours.
 _MOST_MISSED = 0.02  # A sound index is still approximate.
 _CLOSE = 1e-4
 _REINDEX = "Stop the service and run `memkernel reindex`; nothing recorded is lost."
+_REACH = "Check that it is running, and MEMKERNEL_CHROMA_URL. Meanwhile, searches scan SQL."
 
 
 def model_of(database: Database | None, settings: Settings) -> str:
@@ -50,22 +48,32 @@ def model_of(database: Database | None, settings: Settings) -> str:
 
 def reindex(database: Database, settings: Settings) -> dict[str, int]:
     """Safe to kill: values change in one transaction, and a search makes any missing vectors."""
-    model, folder = model_of(database, settings), database.path.with_name("index")
-    load_encoder(model)  # Before anything is dropped that could not be made again.
-    with database.write() as session:
-        relearned = _relearn(session)
-    with closing(Index(folder)) as index:
-        shutil.rmtree(folder, ignore_errors=True)
+    with closing(Search(database, settings)) as search:
+        load_encoder(search.model)  # Before anything is dropped that could not be made again.
+        with _using(search.index):
+            search.index.discard()
+        with database.write() as session:
+            relearned = _relearn(session)
         with database.write() as session:
             session.connection().execute(delete(VectorRow))
-        with closing(Search(database, settings)) as search:
-            search.prepare()
+        search.prepare()
+        with _using(search.index):
+            while search.feed_index():
+                pass
         with database.read() as session:
-            vectors = len(stored := _stored(session, model))
-            if vectors > settings.index_threshold and _claim(session, index, model):
-                for start in range(0, vectors, _PAGE):
-                    index.add(_partitions(stored[start : start + _PAGE]))
-        return {"attempts": relearned, "vectors": vectors, "indexed": vectors * index.owned}
+            vectors = session.exec(select(func.count()).select_from(VectorRow)).one()
+        return {"attempts": relearned, "vectors": vectors, "indexed": vectors * search.index.owned}
+
+
+@contextmanager
+def _using(index: Index) -> Iterator[None]:
+    try:
+        yield
+    except MemkernelError:
+        raise
+    except Exception as error:  # Chroma's errors share no base class.
+        remedy = _REINDEX if isinstance(index, FolderIndex) else _REACH
+        raise MemkernelError(f"{index.name} cannot be used: {error}. {remedy}") from error
 
 
 def _relearn(session: Session) -> int:
@@ -113,20 +121,19 @@ def check_vectors(database: Database, model: str) -> str:
     return f"{len(stored):,}, of which {min(len(stored), _EMBEDDED)} were made again and agree"
 
 
-def check_index(database: Database, model: str) -> str | None:
+def check_index(settings: Settings) -> str | None:
     """Searches for stored vectors, because a damaged index can still have the right count.
 
-    None if another process owns it: Chroma cannot be read beside a writer.
+    None if another process owns its folder: Chroma cannot be read beside a writer.
     """
-    folder = database.path.with_name("index")
-    if not folder.exists():
+    folder = settings.home / "index"
+    if not (settings.chroma_url or folder.exists()):
         return "none: searches scan the vectors exactly"
     try:  # In a process of its own, because a damaged file can make Chroma segfault.
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            searched = pool.submit(_search_index, folder, model).result()
-    except Exception as error:  # Chroma's errors share no base class.
-        cause = "it crashes Chroma" if isinstance(error, BrokenExecutor) else error
-        raise MemkernelError(f"{folder} cannot be searched: {cause}. {_REINDEX}") from error
+            searched = pool.submit(_search_index, settings).result()
+    except BrokenExecutor as error:
+        raise MemkernelError(f"{folder} cannot be used: it crashes Chroma. {_REINDEX}") from error
     if searched is None:
         return None
     held, found = searched
@@ -136,12 +143,17 @@ def check_index(database: Database, model: str) -> str | None:
     return f"{held:,} vectors; {sum(found)} of {len(found)} searches agree with an exact scan"
 
 
-def _search_index(folder: Path, model: str) -> tuple[int, list[bool]] | None:
-    with closing(Index(folder)) as index:
-        with closing(Database(folder.parent)) as database, database.read() as session:
-            if not _claim(session, index, model):
-                return None
-            held = [row for row in _stored(session, model) if row[1] <= index.upto]
+def _search_index(settings: Settings) -> tuple[int, list[bool]] | None:
+    with (
+        closing(Database.of(settings)) as database,
+        closing(Search(database, settings)) as search,
+        _using(index := search.index),
+    ):
+        index.claim(search.witness)
+        if not index.owned:
+            return None
+        with database.read() as session:
+            held = [row for row in _stored(session, search.model) if row[1] <= index.upto]
         return len(held), [
             _finds(index, partition, seqs, vectors, vectors[at])
             for partition, (seqs, vectors) in _partitions(held).items()
@@ -156,12 +168,6 @@ def _finds(index: Index, partition: str, seqs: list[int], vectors: Vectors, prob
     found = exact[np.isin(seqs, list(index.nearest(partition, probe, _NEAREST)))]
     near = np.count_nonzero(found >= best[0] - _CLOSE)
     return bool(near >= 0.8 * len(best) and found.max() >= best[-1] - _CLOSE)
-
-
-def _claim(session: Session, index: Index, model: str) -> bool:
-    newest = session.exec(select(func.max(VectorRow.seq)).where(VectorRow.model == model)).one()
-    index.claim(digest(session.exec(select(ClockRow.id)).one(), model), newest or 0)
-    return index.owned
 
 
 def _stored(session: Session, model: str) -> list[tuple[str, int, bytes]]:

@@ -126,8 +126,8 @@ def confirm(access: Writer, id: Id, result: Result) -> Attempt:
 @router.post("/attempts/{id}/retract")
 def retract_attempt(access: Writer, id: Id, why: Retraction | None = None) -> Attempt:
     """Leaves the values as if it had never been recorded. Another's needs an admin."""
-    access.require_own((found := access.memory.attempt(id)).reporter)
-    access.memory.retract(found.id, why.reason if why else "")
+    found = access.memory.attempt(id)
+    access.retract(found, why.reason if why else "")
     return access.memory.attempt(found.id)
 
 
@@ -172,8 +172,7 @@ def revise_motif(
 def retract_motif(access: Writer, id: Id, why: Retraction | None = None) -> Motif:
     """Only an admin may retract one that rests on more than its author's word."""
     found = access.memory.motif(id)
-    access.require_own(found.provenance.reporter if found.provenance.origin == "written" else None)
-    access.memory.retract(found.id, why.reason if why else "")
+    access.retract(found, why.reason if why else "")
     return access.memory.motif(found.id)
 
 

@@ -45,8 +45,8 @@ class Runner:
                 if id := self._jobs.claim(worker := new_id("w")):
                     self._supervise(id, worker)
                     continue
-            except (MemkernelError, OSError):  # A full disk, say. The job is taken up again later.
-                _log.exception("the queue cannot be used")
+            except (MemkernelError, OSError) as error:  # The job is taken up again later.
+                _log.error("the queue cannot be used: %s", error)
             self._pause()
 
     def _supervise(self, id: str, worker: str) -> None:
@@ -67,7 +67,7 @@ class Runner:
         # Neither has any effect on a job that has ended.
         if self._stopping:
             self._jobs.report(id, worker, "queued")
-        else:
+        elif process.returncode != os.EX_TEMPFAIL:  # It lost the database: to be taken up again.
             error = f"its process ended with status {process.returncode}; see the server's log"
             self._jobs.report(id, worker, "failed", error=error)
         _log.info("job left", extra={"fields": {"job": id, "status": self._jobs.job(id).status}})

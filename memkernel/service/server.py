@@ -5,12 +5,12 @@ import json
 import logging
 import socket
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 
 import uvicorn
 
-from memkernel.errors import InputError
+from memkernel.errors import ConflictError, InputError
 from memkernel.knowledge.database import Database
 from memkernel.knowledge.jobs import Jobs
 from memkernel.knowledge.tokens import Tokens
@@ -48,7 +48,9 @@ def serve(host: str, port: int, announce: Callable[[str, str | None], None]) -> 
         app = build_app(
             Service(memory, tokens, jobs, Runner(jobs, settings.home)), settings.rate_limit
         )
-        first = None if tokens.tokens() else tokens.create_token("admin", "admin").token
+        first = None
+        with suppress(ConflictError):  # Another replica may be starting too.
+            first = None if tokens.tokens() else tokens.create_token("admin", "admin").token
         name = f"[{host}]" if ":" in host else host
         announce(f"http://{name}:{listener.getsockname()[1]}", first)
         config = uvicorn.Config(

@@ -1,4 +1,4 @@
-"""MCP for one agent on this machine. Its kernels are measured here, wherever the memory is."""
+"""MCP for one agent on this machine. Its kernels are measured here or on Ray, not by a service."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -13,8 +13,8 @@ from memkernel.service.work import outcome
 
 
 class _Local:
-    def __init__(self, memory: MemoryLike, pool: ThreadPoolExecutor) -> None:
-        self.memory, self._pool = memory, pool
+    def __init__(self, memory: MemoryLike, pool: ThreadPoolExecutor, ray: str | None) -> None:
+        self.memory, self._pool, self._ray = memory, pool, ray
         self._jobs: dict[str, tuple[Job, Future[dict[str, Any]]]] = {}
 
     def require(self, role: Role, what: str = "") -> None:
@@ -23,7 +23,8 @@ class _Local:
     def submit(self, work: Work) -> Job:
         now, id = datetime.now(UTC), new_id("j")
         job = Job(id=id, kind=work.kind, status="running", created=now, reporter="local")
-        self._jobs[id] = job, self._pool.submit(outcome, self.memory, id, work, lambda _: None)
+        future = self._pool.submit(outcome, self.memory, id, work, lambda _: None, self._ray)
+        self._jobs[id] = job, future
         return job
 
     def job(self, id: str) -> Job:
@@ -33,9 +34,9 @@ class _Local:
         return job.model_copy(update=future.result()) if future.done() else job
 
 
-def serve(memory: MemoryLike) -> None:
+def serve(memory: MemoryLike, ray: str | None = None) -> None:
     with ThreadPoolExecutor(1) as pool:  # One at a time, or their timings would disturb each other.
-        local = _Local(memory, pool)
+        local = _Local(memory, pool, ray)
         try:
             build_server(lambda _: local, reads_files=True).run("stdio")
         finally:

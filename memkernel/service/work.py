@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import ValidationError
@@ -18,6 +19,7 @@ from memkernel.agent.search import Proposal, Search
 from memkernel.code.source import read_kernel
 from memkernel.errors import InputError, MemkernelError
 from memkernel.harness.session import Harness
+from memkernel.harness.site import open_site
 from memkernel.ingest.intake import Options
 from memkernel.ingest.run import ingest
 from memkernel.knowledge.database import Database
@@ -32,29 +34,41 @@ from memkernel.settings import Settings
 Progress = Callable[[str], Any]
 
 
-def outcome(memory: MemoryLike, id: str, work: Work, progress: Progress) -> dict[str, Any]:
+def outcome(
+    memory: MemoryLike, id: str, work: Work, progress: Progress, ray: str | None = None
+) -> dict[str, Any]:
     """A job's status, with its result or its error. Done twice, it records nothing twice."""
     result: object
     try:
         match work:
             case Verify():
-                result = _verify(memory, id, work, progress)
+                result = _verify(memory, id, work, progress, ray)
             case Optimize():
-                result = _optimize(memory, id, work, progress)
+                result = _optimize(memory, id, work, progress, ray)
             case Ingest():
-                options = Options(work.hardware, None, work.keep_trust, work.run, None, progress)
-                result = ingest(memory, work.source, options)
+                with open_site(ray if work.run else None) as site:
+                    options = Options(
+                        work.hardware, None, work.keep_trust, work.run, None, progress, site=site
+                    )
+                    result = ingest(memory, work.source, options)
     except (MemkernelError, ValidationError) as error:
         return {"status": "failed", "error": str(error)}
     return {"status": "done", "result": to_jsonable_python(result)}
 
 
-def _harness(work: Verify | Optimize, language: Language) -> Harness:
+@contextmanager
+def _harness(work: Verify | Optimize, language: Language, ray: str | None) -> Iterator[Harness]:
     setting = work.model_dump(include={"sizes", "dtype", "timeout", "hardware"})
-    return Harness(work.problem, work.name, language=language, **setting)
+    with (
+        open_site(ray) as site,
+        site.harness(work.problem, work.name, language=language, **setting) as harness,
+    ):
+        yield harness
 
 
-def _verify(memory: MemoryLike, id: str, work: Verify, progress: Progress) -> Attempt:
+def _verify(
+    memory: MemoryLike, id: str, work: Verify, progress: Progress, ray: str | None
+) -> Attempt:
     if recorded := memory.attempts(run=id):
         return recorded[0]
     kernel, parent = read_kernel(work.kernel), memory.attempt(work.parent) if work.parent else None
@@ -62,7 +76,7 @@ def _verify(memory: MemoryLike, id: str, work: Verify, progress: Progress) -> At
         raise InputError(f"{parent.id} was recorded without source, so it cannot be timed")
     applied = tuple(memory.motif(motif).id for motif in work.applied)
     progress("tracing the problem")
-    with _harness(work, kernel.language) as harness:
+    with _harness(work, kernel.language, ray) as harness:
         progress("checking and timing the kernel")
         proposal = Proposal(kernel, "", parent, work.suggestion, applied)
         return make_attempt(
@@ -70,7 +84,9 @@ def _verify(memory: MemoryLike, id: str, work: Verify, progress: Progress) -> At
         )
 
 
-def _optimize(memory: MemoryLike, id: str, work: Optimize, progress: Progress) -> dict[str, Any]:
+def _optimize(
+    memory: MemoryLike, id: str, work: Optimize, progress: Progress, ray: str | None
+) -> dict[str, Any]:
     class Reporter(Observer):
         def trying(self, search: Search, proposal: Proposal) -> None:
             progress(f"attempt {len(search.attempts) + 1} of {work.budget}: {proposal.label}")
@@ -85,7 +101,7 @@ def _optimize(memory: MemoryLike, id: str, work: Optimize, progress: Progress) -
     budget = Budget(work.budget, work.max_dollars, None, work.max_minutes)
     caller = Caller(Llm(work.model, work.api_base), budget) if work.model else None
     progress("tracing the problem")
-    with _harness(work, work.language or written_in or "c") as harness:
+    with _harness(work, work.language or written_in or "c", ray) as harness:
         search = plan.Plan(budget, caller, start, resume=True, job=id).run(
             harness, memory, Reporter()
         )
@@ -102,7 +118,13 @@ def main(id: str, worker: str) -> None:
     jobs = Jobs(Database.of(Settings()))
     with Memory() as shared:
         memory = shared._acting(jobs.job(id).reporter, "verified")
-        found = outcome(memory, id, jobs.work(id), lambda now: jobs.report(id, worker, doing=now))
+        found = outcome(
+            memory,
+            id,
+            jobs.work(id),
+            lambda now: jobs.report(id, worker, doing=now),
+            Settings().ray,
+        )
     jobs.report(id, worker, **found)
 
 

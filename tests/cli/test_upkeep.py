@@ -16,8 +16,8 @@ from memkernel import Memory
 from memkernel.cli.app import app
 from memkernel.harness import judge
 from memkernel.records import Result, Wording
-from memkernel.retrieval import blocks, upkeep
-from memkernel.retrieval.index import Index
+from memkernel.retrieval import groups, upkeep
+from memkernel.retrieval.index import FolderIndex
 from tests.knowledge.builders import (
     CPU,
     NARROWED,
@@ -203,7 +203,7 @@ def test_reindex_learns_again_exactly_what_was_learned_live(home, monkeypatch):
 def test_an_interrupted_reindex_loses_nothing(home, monkeypatch):
     teach(home)
     live = beliefs(home)
-    monkeypatch.setattr(blocks, "observe", lambda *_: signal.default_int_handler(2, None))
+    monkeypatch.setattr(groups, "observe", lambda *_: signal.default_int_handler(2, None))
     run("reindex", status=130)
     assert beliefs(home) == live
 
@@ -222,15 +222,15 @@ def test_doctor_finds_an_index_that_has_the_right_count_and_the_wrong_vectors(ho
     assert json.loads((home / "index" / "mark.json").read_text()) == mark  # It was taken as it is.
     assert "agree with an exact scan" in run("doctor")["checks"]["index"]["detail"]
     with (
-        closing(Index(home / "index")) as index,
+        closing(FolderIndex(home / "index", mark["identity"])) as index,
         closing(sqlite3.connect(home / "memory.db")) as db,
     ):
-        index.claim(mark["identity"], mark["upto"])
+        index.claim(witness := lambda _: mark["last"])
         rows = db.execute(
             "SELECT partition, seq, vector FROM descriptions JOIN vectors USING (seq)"
         )
         parts = upkeep._partitions(rows.fetchall())
-        index.add({name: (seqs, -vectors) for name, (seqs, vectors) in parts.items()})
+        index.add({name: (seqs, -vectors) for name, (seqs, vectors) in parts.items()}, witness)
     assert "missed" in run("doctor", status=1)["checks"]["index"]["detail"]
 
 

@@ -34,8 +34,10 @@ THREADED = PLAIN.replace("    for (long i", "    #pragma omp parallel for\n    f
 NARROWED = PLAIN.replace("long j", "unsigned j")
 
 
-def fresh_memory(home):
+def fresh_memory(home, database_url=None):
     """Copied from one that has been migrated and has embedded its starter motifs, to save time."""
+    if database_url:
+        return Memory(home, database_url=database_url)
     Path(home).mkdir(exist_ok=True)
     Path(home, "memory.db").write_bytes(_first_use())
     return Memory(home)
@@ -47,6 +49,18 @@ def _first_use():
         with Memory(home) as memory:
             memory.suggest("anything")
         return Path(home, "memory.db").read_bytes()
+
+
+def fresh_database(postgres):
+    return postgres.create(f"TEMPLATE {_template(postgres)}")
+
+
+@cache
+def _template(postgres):
+    url = postgres.create()
+    with tempfile.TemporaryDirectory() as home, Memory(home, database_url=url) as memory:
+        memory.suggest("anything")
+    return url.rpartition("/")[2]
 
 
 def lesson(title, **fields):

@@ -86,7 +86,9 @@ def test_a_batch_stores_what_single_records_would(tmp_path, monkeypatch):
 
 def test_statements_do_not_grow_with_the_batch(memory):
     statements = []
-    event.listen(memory._database._engine, "before_cursor_execute", lambda *a: statements.append(1))
+    event.listen(
+        memory._database._backend.engine, "before_cursor_execute", lambda *a: statements.append(1)
+    )
     reports = [
         bare(key=f"k{n}", parent_key=f"k{n - 1}", params={"TILE": n}, latency_ms=1)
         if n

@@ -1,3 +1,4 @@
+import random
 import sqlite3
 from contextlib import closing
 
@@ -5,25 +6,33 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy.dialects import postgresql
-from sqlalchemy.schema import CreateTable
 
 import memkernel.migrations
-from memkernel import InputError, MemkernelError, Memory
+from memkernel import InputError, MemkernelError, Memory, Task
 from memkernel.knowledge.database import REVISION, Database
 from memkernel.knowledge.tables import Row
+from tests.knowledge.builders import bare
 
 
-def test_the_migration_builds_the_declared_schema(tmp_path):
-    with closing(Database(tmp_path)) as database, database.read() as session:
+def test_the_migration_builds_the_declared_schema(tmp_path, database_url):
+    with closing(Database(tmp_path, database_url)) as database, database.read() as session:
         context = MigrationContext.configure(session.connection())
         assert compare_metadata(context, Row.metadata) == []
     assert ScriptDirectory(memkernel.migrations.__path__[0]).get_current_head() == REVISION
 
 
-def test_postgresql_has_every_type():
-    for table in Row.metadata.sorted_tables:
-        assert table.name in str(CreateTable(table).compile(dialect=postgresql.dialect()))
+def test_any_text_is_stored_and_found_as_it_was_given(memory):
+    pieces = ["\0", "\uffff", "0", "1", "\\", "u0000", "%", "'", "é", "\n", '"']
+    draw = random.Random(0)
+    for number in range(30):
+        text = "".join(draw.choices(pieces, k=12)) + str(number)
+        task = Task(name=text, sizes={text: text})
+        given = {"task": task, "source": text, "reason": text, "key": text, "hardware": text}
+        stored = memory.record(bare(**given, latency_ms=1, params={text: text}))
+        assert memory.attempts(task=text) == [stored] == [memory.attempt(stored.id)]
+        assert {name: getattr(stored, name) for name in given} == given
+    assert memory.suggest(task=task).kernels == (stored,)
+    assert memory.payoff().attempts == 30
 
 
 def test_commits_are_durable_and_keys_are_enforced(tmp_path):

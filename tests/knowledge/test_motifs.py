@@ -15,11 +15,11 @@ after = "b"
 """
 
 
-def test_starter_motifs_load_once_and_claim_nothing(memory, tmp_path):
+def test_starter_motifs_load_once_and_claim_nothing(memory, tmp_path, database_url):
     first = memory.motifs()
     assert {motif.provenance.origin for motif in first} == {"starter"}
     assert memory.evidence("c-threads").wins == 0
-    with Memory(tmp_path / "memory") as again:
+    with Memory(tmp_path / "memory", database_url=database_url) as again:
         assert again.motifs() == first
 
 

@@ -5,8 +5,9 @@ import random
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
-from hypothesis import Phase, example, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 from memkernel import Memory, Task
@@ -31,12 +32,13 @@ DEVICES = CPU, "AMD EPYC 7763"
 REPORTERS = "ann", "bob"
 SOURCES = PLAIN, THREADED, NARROWED, SLOW, SLOW, FAST, FAST, None
 LESSONS = FRACTION, AGAIN
-seeds = given(st.integers(0, 2**32))
+seeds = given(seed=st.integers(0, 2**32))
 quick = settings(
     derandomize=True,
     database=None,
     deadline=None,
     max_examples=2,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors],
     phases=[Phase.explicit, Phase.generate],
 )
 
@@ -115,16 +117,16 @@ def beliefs(memory):
 
 
 @contextmanager
-def scratch():
-    with tempfile.TemporaryDirectory() as home, fresh_memory(home) as memory:
+def scratch(url=None):
+    with tempfile.TemporaryDirectory() as home, fresh_memory(home, url) as memory:
         yield memory
 
 
 @quick
 @seeds
-@example(101)  # Has a repair that is slower than its parent, and is an example all the same.
-def test_the_log_gives_the_live_values_when_rebuilt_or_restored(seed):
-    with scratch() as memory, scratch() as other:
+@example(seed=101)  # Has a repair that is slower than its parent, and is an example all the same.
+def test_the_log_gives_the_live_values_when_rebuilt_or_restored(new_database, seed):
+    with scratch(new_database()) as memory, scratch() as other:
         play(memory, history(seed))
         live = beliefs(memory)
         other.restore(list(memory.export()), keep_trust=True)
@@ -136,12 +138,12 @@ def test_the_log_gives_the_live_values_when_rebuilt_or_restored(seed):
 
 @quick
 @seeds
-def test_retracting_equals_never_recording(seed):
+def test_retracting_equals_never_recording(new_database, seed):
     steps, draw, gone = history(seed), random.Random(seed), []
     for kind, _, key, body in steps:  # A child could not have been recorded without its parent.
         if kind == "record" and (body["parent"] in gone or draw.random() < 0.15):
             gone.append(key)
-    with scratch() as memory, scratch() as other:
+    with scratch(new_database()) as memory, scratch() as other:
         # First, since a learned motif that is older than a written one would be the survivor.
         steps = [("teach", "ann", 0, None), *(step for step in steps if step[0] != "unteach")]
         ids = play(memory, steps)
@@ -151,10 +153,10 @@ def test_retracting_equals_never_recording(seed):
         assert beliefs(memory) == beliefs(other)
 
 
-def _play_in(home, steps):
+def _play_in(home, url, steps):
     global _held  # Stays open between calls, so that whatever it caches can go stale.
-    if _held is None or _held._database.path.parent != home:
-        _held = Memory(home)
+    if _held is None or _held._database.home != home:
+        _held = Memory(home, database_url=url)
     play(_held, steps)
     return beliefs(_held)
 
@@ -162,7 +164,7 @@ def _play_in(home, steps):
 _held = None
 
 
-def test_two_processes_on_one_store_agree():
+def test_two_processes_on_one_store_agree(new_database):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
 
         @settings(quick, max_examples=2)
@@ -172,13 +174,13 @@ def test_two_processes_on_one_store_agree():
                 [("teach", "ann", 0, None)] + [s for s in history(one, 15) if s[0] != "unteach"]
                 for one in (seed, seed + 1)
             )
-            with scratch() as memory, scratch() as alone:
-                home = memory._database.path.parent
-                assert pool.submit(_play_in, home, []).result() == beliefs(memory)
-                racing = pool.submit(_play_in, home, theirs)
+            with scratch(url := new_database()) as memory, scratch() as alone:
+                other = partial(pool.submit, _play_in, memory._database.home, url)
+                assert other([]).result() == beliefs(memory)
+                racing = other(theirs)
                 play(memory, ours)
                 racing.result()
                 play(alone, ours + theirs)
-                assert pool.submit(_play_in, home, []).result() == beliefs(memory) == beliefs(alone)
+                assert other([]).result() == beliefs(memory) == beliefs(alone)
 
         check()

@@ -14,13 +14,13 @@ def test_it_keeps_one_version_of_the_most_recently_used():
     assert recent.current({"a": 2, "b": 1, "c": 1}) == {"a": "a2", "c": "c1"}
 
 
-def test_what_another_process_changes_is_in_the_next_suggestion(memory, tmp_path):
+def test_what_another_process_changes_is_in_the_next_suggestion(memory, tmp_path, database_url):
     def shown(by):
         items = by.suggest("one core is busy, and it has no OpenMP", language="c").items
         return next(item for item in items if item.motif.id == "c-threads")
 
     seen = [shown(memory)]
-    with Memory(tmp_path / "memory") as other:
+    with Memory(tmp_path / "memory", database_url=database_url) as other:
         parent = other.record(draft())
         for write in (
             lambda: other.record(child(parent, 2, "c-threads")),
@@ -30,5 +30,5 @@ def test_what_another_process_changes_is_in_the_next_suggestion(memory, tmp_path
         ):
             write()
             seen.append(shown(memory))
-            with Memory(tmp_path / "memory") as fresh:
+            with Memory(tmp_path / "memory", database_url=database_url) as fresh:
                 assert seen[-2] != seen[-1] == shown(fresh)

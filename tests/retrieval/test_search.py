@@ -1,14 +1,18 @@
 import shutil
+import signal
 import sys
 from contextlib import closing
 
 import pytest
+from servers import Chroma
+from sqlalchemy import delete
 from sqlmodel import select
 
-from memkernel import MemkernelError
+from memkernel import InputError, MemkernelError
 from memkernel.knowledge.database import Database
 from memkernel.knowledge.descriptions import store_description
-from memkernel.knowledge.tables import DescriptionRow, VectorRow
+from memkernel.knowledge.tables import ClockRow, DescriptionRow, VectorRow
+from memkernel.retrieval import index
 from memkernel.retrieval import search as module
 from memkernel.retrieval.search import Search
 from memkernel.settings import Settings
@@ -32,7 +36,7 @@ def write(database, *texts, partition="tasks"):
 
 
 def opened(database, **settings):
-    return closing(Search(database, Settings(**settings)))
+    return closing(Search(database, Settings(home=database.home, **settings)))
 
 
 def ask(database, search, count=10):
@@ -56,7 +60,7 @@ def test_chroma_answers_as_the_exact_scan_does(database, exact):
     for _ in range(2):  # Built, then opened again.
         with opened(database, index_threshold=3) as search:
             assert ask(database, search) == exact
-            assert search._index.owned and not search._scanned
+            assert search.index.owned and not search._scanned
 
 
 def test_what_the_index_has_not_taken_is_scanned(database, exact, monkeypatch):
@@ -68,11 +72,11 @@ def test_what_the_index_has_not_taken_is_scanned(database, exact, monkeypatch):
 def test_the_index_has_one_owner_and_everyone_sees_every_write(database):
     with opened(database, index_threshold=3) as owner, opened(database, index_threshold=3) as guest:
         assert ask(database, owner) == ask(database, guest)
-        assert owner._index.owned and not guest._index.owned
+        assert owner.index.owned and not guest.index.owned
         write(database, QUERY)
         assert ask(database, guest, 1) == ask(database, owner, 1) == [(QUERY, 1.0)]
         owner.close()
-        assert ask(database, guest, 1) == [(QUERY, 1.0)] and guest._index.owned
+        assert ask(database, guest, 1) == [(QUERY, 1.0)] and guest.index.owned
 
 
 @pytest.mark.parametrize("harm", ["delete", "corrupt"])
@@ -86,7 +90,7 @@ def test_losing_the_index_loses_nothing(database, exact, tmp_path, harm):
     for _ in range(2):
         with opened(database, index_threshold=3) as search:
             assert ask(database, search) == exact
-            rebuilt = search._index.owned
+            rebuilt = search.index.owned
     assert rebuilt
 
 
@@ -122,3 +126,58 @@ def test_an_index_that_crashed_its_owner_is_rebuilt(database, exact, tmp_path, m
         crash.setattr("memkernel.retrieval.index.Index._collection", lambda *_: sys.exit())
         builds()
     assert len(rebuilt := builds()) == 1 and rebuilt != first
+
+
+def test_processes_share_a_server_and_each_sees_every_write(database, exact, chroma, tmp_path):
+    url = f"{chroma.url}/"
+    with opened(database, chroma_url=url) as one, opened(database, chroma_url=url) as other:
+        assert ask(database, one) == ask(database, other) == exact
+        write(database, QUERY)
+        assert ask(database, other, 1) == ask(database, one, 1) == [(QUERY, 1.0)]
+        assert one.index.upto == other.index.upto == len(TEXTS) + 2
+        assert not one._scanned and not other._scanned
+    assert not (tmp_path / "index").exists()
+
+
+@pytest.mark.parametrize("where", ["folder", "server"])
+def test_a_store_that_went_back_in_time_gets_a_new_index(database, exact, where, request):
+    settings = {"index_threshold": 0}
+    settings |= {"chroma_url": request.getfixturevalue("chroma").url} if where == "server" else {}
+    write(database, QUERY)
+    with opened(database, **settings) as search:
+        assert ask(database, search, 1) == [(QUERY, 1.0)]
+    with database.write() as session:
+        clock = session.exec(select(ClockRow)).one()
+        for table in (VectorRow, DescriptionRow):
+            session.connection().execute(delete(table).filter_by(seq=clock.seq))
+        clock.seq -= 1
+    write(database, "pooling")
+    with opened(database, **settings) as search:
+        assert ask(database, search, 1) == exact[:1] and search.index.owned
+
+
+@pytest.mark.parametrize("harm", ["killed", "emptied", "frozen"])
+def test_sql_answers_for_a_server_until_it_is_back(database, exact, harm, monkeypatch):
+    monkeypatch.setattr(index.ServerIndex, "pause", 0)
+    monkeypatch.setattr(index, "_TIMEOUT", 1)
+    monkeypatch.setattr(module, "_REST", 0)
+    with Chroma() as chroma, opened(database, chroma_url=chroma.url) as search:
+        assert ask(database, search) == exact
+        chroma.process.send_signal(signal.SIGSTOP) if harm == "frozen" else chroma.kill()
+        if harm == "emptied":  # And back before anyone has noticed.
+            shutil.rmtree(chroma.folder / "data")
+            chroma.start()
+        assert ask(database, search) == exact and not search.index.owned
+        write(database, QUERY)
+        found = ask(database, search)
+        assert found == [(QUERY, 1.0), *exact]
+        if harm != "emptied":
+            chroma.process.send_signal(signal.SIGCONT) if harm == "frozen" else chroma.start()
+        assert any(ask(database, search) == found and search.index.owned for _ in range(5))
+        assert not any(seqs for seqs, _ in search._scanned.values())
+
+
+@pytest.mark.parametrize("url", ["localhost:8000", "ftp://127.0.0.1", "http://", "http://a:b"])
+def test_a_bad_chroma_url(database, url):
+    with pytest.raises(InputError, match="MEMKERNEL_CHROMA_URL must look like"):
+        opened(database, chroma_url=url)

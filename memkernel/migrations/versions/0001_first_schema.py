@@ -7,35 +7,37 @@ from alembic import op
 
 revision = "0001"
 down_revision = None
+# Ordered by code point, as in SQLite, so that a sample by id is the same in either database.
+TEXT = sa.String().with_variant(sa.String(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
     op.create_table(
         "block_terms",
-        sa.Column("block", sa.String(), nullable=False),
+        sa.Column("block", TEXT, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
         sa.Column("terms", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("block", "seq", name="pk_block_terms"),
     )
     op.create_table(
         "blocks",
-        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("name", TEXT, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
         sa.Column("statistics", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("name", name="pk_blocks"),
     )
     op.create_table(
         "clock",
-        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("id", TEXT, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_clock"),
     )
     op.create_table(
         "descriptions",
-        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("id", TEXT, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
-        sa.Column("partition", sa.String(), nullable=False),
-        sa.Column("text", sa.String(), nullable=False),
+        sa.Column("partition", TEXT, nullable=False),
+        sa.Column("text", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_descriptions"),
         sa.UniqueConstraint("seq", name="uq_descriptions_seq"),
     )
@@ -43,21 +45,21 @@ def upgrade() -> None:
         "facts",
         sa.Column("seq", sa.BigInteger(), nullable=False),
         sa.Column("created", sa.DateTime(timezone=True), nullable=False),
-        sa.Column("reporter", sa.String(), nullable=False),
-        sa.Column("subject", sa.String(), nullable=False),
-        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("reporter", TEXT, nullable=False),
+        sa.Column("subject", TEXT, nullable=False),
+        sa.Column("kind", TEXT, nullable=False),
         sa.Column("body", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("seq", name="pk_facts"),
     )
     op.create_index("ix_facts_subject", "facts", ["subject"])
     op.create_table(
         "jobs",
-        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("id", TEXT, nullable=False),
         sa.Column("created", sa.DateTime(timezone=True), nullable=False),
-        sa.Column("reporter", sa.String(), nullable=False),
-        sa.Column("kind", sa.String(), nullable=False),
-        sa.Column("status", sa.String(), nullable=False),
-        sa.Column("worker", sa.String(), nullable=True),
+        sa.Column("reporter", TEXT, nullable=False),
+        sa.Column("kind", TEXT, nullable=False),
+        sa.Column("status", TEXT, nullable=False),
+        sa.Column("worker", TEXT, nullable=True),
         sa.Column("heartbeat", sa.DateTime(timezone=True), nullable=True),
         sa.Column("request", sa.JSON(), nullable=False),
         sa.Column("progress", sa.JSON(), nullable=False),
@@ -67,25 +69,25 @@ def upgrade() -> None:
     op.create_index("ix_jobs_status", "jobs", ["status"])
     op.create_table(
         "kernels",
-        sa.Column("id", sa.String(), nullable=False),
-        sa.Column("language", sa.String(), nullable=False),
-        sa.Column("source", sa.String(), nullable=True),
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("language", TEXT, nullable=False),
+        sa.Column("source", TEXT, nullable=True),
         sa.Column("params", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_kernels"),
     )
     op.create_table(
         "found_kernels",
-        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("id", TEXT, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
-        sa.Column("techniques", sa.String(), nullable=False),
+        sa.Column("techniques", TEXT, nullable=False),
         sa.Column("body", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_found_kernels"),
         sa.UniqueConstraint("seq", name="uq_found_kernels_seq"),
     )
     op.create_table(
         "observation_groups",
-        sa.Column("id", sa.String(), nullable=False),
-        sa.Column("block", sa.String(), nullable=True),
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("block", TEXT, nullable=True),
         sa.Column("features", sa.JSON(), nullable=False),
         sa.Column("marks", sa.JSON(), nullable=False),
         sa.Column("size", sa.Integer(), nullable=False),
@@ -96,28 +98,28 @@ def upgrade() -> None:
     op.create_table(
         "group_marks",
         sa.Column("mark", sa.BigInteger(), nullable=False),
-        sa.Column("group", sa.String(), nullable=False),
+        sa.Column("group", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("mark", "group", name="pk_group_marks"),
         sqlite_with_rowid=False,
     )
     op.create_table(
         "settings",
-        sa.Column("name", sa.String(), nullable=False),
-        sa.Column("value", sa.String(), nullable=False),
+        sa.Column("name", TEXT, nullable=False),
+        sa.Column("value", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("name", name="pk_settings"),
     )
     op.create_table(
         "sources",
-        sa.Column("location", sa.String(), nullable=False),
-        sa.Column("part", sa.String(), nullable=False),
-        sa.Column("cursor", sa.String(), nullable=False),
+        sa.Column("location", TEXT, nullable=False),
+        sa.Column("part", TEXT, nullable=False),
+        sa.Column("cursor", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("location", "part", name="pk_sources"),
     )
     op.create_table(
         "suggestions",
-        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("id", TEXT, nullable=False),
         sa.Column("created", sa.DateTime(timezone=True), nullable=False),
-        sa.Column("reporter", sa.String(), nullable=False),
+        sa.Column("reporter", TEXT, nullable=False),
         sa.Column("question", sa.JSON(), nullable=False),
         sa.Column("shown", sa.JSON(), nullable=False),
         sa.Column("passed_over", sa.JSON(), nullable=False),
@@ -125,9 +127,9 @@ def upgrade() -> None:
     )
     op.create_table(
         "tokens",
-        sa.Column("name", sa.String(), nullable=False),
-        sa.Column("hash", sa.String(), nullable=False),
-        sa.Column("role", sa.String(), nullable=False),
+        sa.Column("name", TEXT, nullable=False),
+        sa.Column("hash", TEXT, nullable=False),
+        sa.Column("role", TEXT, nullable=False),
         sa.Column("created", sa.DateTime(timezone=True), nullable=False),
         sa.Column("revoked", sa.DateTime(timezone=True), nullable=True),
         sa.PrimaryKeyConstraint("name", name="pk_tokens"),
@@ -135,12 +137,12 @@ def upgrade() -> None:
     )
     op.create_table(
         "motifs",
-        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("id", TEXT, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
         sa.Column("version", sa.Integer(), nullable=False),
-        sa.Column("language", sa.String(), nullable=False),
-        sa.Column("technique", sa.String(), nullable=False),
-        sa.Column("origin", sa.String(), nullable=False),
+        sa.Column("language", TEXT, nullable=False),
+        sa.Column("technique", TEXT, nullable=False),
+        sa.Column("origin", TEXT, nullable=False),
         sa.Column("description", sa.BigInteger(), nullable=False),
         sa.Column("body", sa.JSON(), nullable=False),
         sa.Column("wins", sa.Integer(), nullable=False),
@@ -148,8 +150,8 @@ def upgrade() -> None:
         sa.Column("seen_with", sa.JSON(), nullable=False),
         sa.Column("retracted", sa.Boolean(), nullable=False),
         sa.Column("withdrawn", sa.Boolean(), nullable=False),
-        sa.Column("essence", sa.String(), nullable=True),
-        sa.Column("merged_into", sa.String(), nullable=True),
+        sa.Column("essence", TEXT, nullable=True),
+        sa.Column("merged_into", TEXT, nullable=True),
         sa.Column("lent", sa.JSON(), nullable=False),
         sa.Column("changes", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -175,12 +177,12 @@ def upgrade() -> None:
     op.create_index("ix_motifs_wins", "motifs", ["wins"])
     op.create_table(
         "tasks",
-        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("id", TEXT, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
-        sa.Column("name", sa.String(), nullable=False),
-        sa.Column("structure", sa.String(), nullable=True),
+        sa.Column("name", TEXT, nullable=False),
+        sa.Column("structure", TEXT, nullable=True),
         sa.Column("description", sa.BigInteger(), nullable=False),
-        sa.Column("ops", sa.String(), nullable=True),
+        sa.Column("ops", TEXT, nullable=True),
         sa.Column("body", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["description"], ["descriptions.seq"], name="fk_tasks_description"),
         sa.PrimaryKeyConstraint("id", name="pk_tasks"),
@@ -191,7 +193,7 @@ def upgrade() -> None:
     op.create_index("ix_tasks_structure", "tasks", ["structure"])
     op.create_table(
         "vectors",
-        sa.Column("model", sa.String(), nullable=False),
+        sa.Column("model", TEXT, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
         sa.Column("vector", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(["seq"], ["descriptions.seq"], name="fk_vectors_seq"),
@@ -199,27 +201,27 @@ def upgrade() -> None:
     )
     op.create_table(
         "attempts",
-        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("id", TEXT, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
         sa.Column("created", sa.DateTime(timezone=True), nullable=False),
-        sa.Column("reporter", sa.String(), nullable=False),
-        sa.Column("key", sa.String(), nullable=True),
-        sa.Column("run", sa.String(), nullable=True),
-        sa.Column("task", sa.String(), nullable=False),
-        sa.Column("kernel", sa.String(), nullable=False),
-        sa.Column("parent", sa.String(), nullable=True),
-        sa.Column("suggestion", sa.String(), nullable=True),
-        sa.Column("language", sa.String(), nullable=False),
-        sa.Column("stage", sa.String(), nullable=False),
-        sa.Column("device", sa.String(), nullable=False),
-        sa.Column("reported_trust", sa.String(), nullable=False),
+        sa.Column("reporter", TEXT, nullable=False),
+        sa.Column("key", TEXT, nullable=True),
+        sa.Column("run", TEXT, nullable=True),
+        sa.Column("task", TEXT, nullable=False),
+        sa.Column("kernel", TEXT, nullable=False),
+        sa.Column("parent", TEXT, nullable=True),
+        sa.Column("suggestion", TEXT, nullable=True),
+        sa.Column("language", TEXT, nullable=False),
+        sa.Column("stage", TEXT, nullable=False),
+        sa.Column("device", TEXT, nullable=False),
+        sa.Column("reported_trust", TEXT, nullable=False),
         sa.Column("report", sa.JSON(), nullable=False),
         sa.Column("comparable", sa.Boolean(), nullable=False),
         sa.Column("standing", sa.JSON(), nullable=False),
-        sa.Column("verdict", sa.String(), nullable=False),
-        sa.Column("trust", sa.String(), nullable=False),
+        sa.Column("verdict", TEXT, nullable=False),
+        sa.Column("trust", TEXT, nullable=False),
         sa.Column("latency_ms", sa.Float(), nullable=True),
-        sa.Column("outcome", sa.String(), nullable=True),
+        sa.Column("outcome", TEXT, nullable=True),
         sa.Column("setback", sa.Boolean(), nullable=False),
         sa.Column("retracted", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["kernel"], ["kernels.id"], name="fk_attempts_kernel"),
@@ -245,31 +247,31 @@ def upgrade() -> None:
     )
     op.create_table(
         "motif_versions",
-        sa.Column("motif", sa.String(), nullable=False),
+        sa.Column("motif", TEXT, nullable=False),
         sa.Column("version", sa.Integer(), nullable=False),
         sa.Column("created", sa.DateTime(timezone=True), nullable=False),
-        sa.Column("reporter", sa.String(), nullable=False),
+        sa.Column("reporter", TEXT, nullable=False),
         sa.Column("body", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["motif"], ["motifs.id"], name="fk_motif_versions_motif"),
         sa.PrimaryKeyConstraint("motif", "version", name="pk_motif_versions"),
     )
     op.create_table(
         "tallies",
-        sa.Column("motif", sa.String(), nullable=False),
-        sa.Column("finding", sa.String(), nullable=False),
-        sa.Column("task", sa.String(), nullable=False),
-        sa.Column("device", sa.String(), nullable=False),
+        sa.Column("motif", TEXT, nullable=False),
+        sa.Column("finding", TEXT, nullable=False),
+        sa.Column("task", TEXT, nullable=False),
+        sa.Column("device", TEXT, nullable=False),
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(["task"], ["tasks.id"], name="fk_tallies_task"),
         sa.PrimaryKeyConstraint("motif", "finding", "task", "device", name="pk_tallies"),
     )
     op.create_table(
         "totals",
-        sa.Column("motif", sa.String(), nullable=False),
-        sa.Column("finding", sa.String(), nullable=False),
-        sa.Column("hardware", sa.String(), nullable=False),
-        sa.Column("family", sa.String(), nullable=False),
-        sa.Column("bound", sa.String(), nullable=False),
+        sa.Column("motif", TEXT, nullable=False),
+        sa.Column("finding", TEXT, nullable=False),
+        sa.Column("hardware", TEXT, nullable=False),
+        sa.Column("family", TEXT, nullable=False),
+        sa.Column("bound", TEXT, nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
         sa.PrimaryKeyConstraint(
             "motif", "finding", "hardware", "family", "bound", name="pk_totals"
@@ -277,21 +279,21 @@ def upgrade() -> None:
     )
     op.create_table(
         "credits",
-        sa.Column("attempt", sa.String(), nullable=False),
-        sa.Column("motif", sa.String(), nullable=False),
-        sa.Column("finding", sa.String(), nullable=False),
+        sa.Column("attempt", TEXT, nullable=False),
+        sa.Column("motif", TEXT, nullable=False),
+        sa.Column("finding", TEXT, nullable=False),
         sa.Column("named", sa.JSON(), nullable=False),
-        sa.Column("bound", sa.String(), nullable=False),
+        sa.Column("bound", TEXT, nullable=False),
         sa.ForeignKeyConstraint(["attempt"], ["attempts.id"], name="fk_credits_attempt"),
         sa.PrimaryKeyConstraint("attempt", "motif", name="pk_credits"),
     )
     op.create_index("ix_credits_motif", "credits", ["motif"])
     op.create_table(
         "examples",
-        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("id", TEXT, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
-        sa.Column("motif", sa.String(), nullable=False),
-        sa.Column("attempt", sa.String(), nullable=True),
+        sa.Column("motif", TEXT, nullable=False),
+        sa.Column("attempt", TEXT, nullable=True),
         sa.Column("body", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["attempt"], ["attempts.id"], name="fk_examples_attempt"),
         sa.ForeignKeyConstraint(["motif"], ["motifs.id"], name="fk_examples_motif"),
@@ -301,8 +303,8 @@ def upgrade() -> None:
     op.create_index("ix_examples_motif_seq", "examples", ["motif", "seq"])
     op.create_table(
         "observations",
-        sa.Column("attempt", sa.String(), nullable=False),
-        sa.Column("group", sa.String(), nullable=False),
+        sa.Column("attempt", TEXT, nullable=False),
+        sa.Column("group", TEXT, nullable=False),
         sa.Column("weight", sa.Integer(), nullable=False),
         sa.Column("target", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(["attempt"], ["attempts.id"], name="fk_observations_attempt"),

@@ -1,0 +1,164 @@
+"""Short phrases for figures. A difference inside the noise is never worded as a gain."""
+
+from typing import Literal, NamedTuple
+
+from memkernel.records import (
+    BLAMELESS,
+    Attempt,
+    Evidence,
+    Payoff,
+    Profile,
+    Provenance,
+    Q,
+    Rate,
+    Series,
+    Task,
+    Value,
+)
+
+Baseline = Literal["parent", "eager", "compile"]
+Tone = Literal["good", "bad", "odd", "dim", ""]
+BASELINES: dict[Baseline, str] = {
+    "parent": "its parent",
+    "eager": "PyTorch eager",
+    "compile": "torch.compile",
+}
+TRENDS = {
+    None: "too few to show a trend",
+    "unclear": "no clear change between the earlier half and the later",
+    "improving": "better in the later half than in the earlier, beyond noise",
+    "worsening": "worse in the later half than in the earlier, beyond noise",
+}
+FINDINGS = {
+    None: "too few to judge",
+    "consistent": "consistent with that",
+    "higher": "clearly more",
+    "lower": "clearly fewer",
+}
+TREND_CAVEAT = "A trend can also come from easier or harder tasks, or from another model."
+INTERPRETED = "not timed: there is no GPU, so it ran under Triton's interpreter"
+_TONES: dict[str | None, Tone] = {"faster": "good", "slower": "bad", "inconclusive": "dim"}
+_FIGURES = {
+    **dict.fromkeys(("roofline_share", "occupancy", "achieved_occupancy"), ".0%"),
+    "occupancy_at_best": ".0%",
+    **dict.fromkeys(("bytes", "flops", "registers", "spill_bytes", "shared_bytes"), ",.0f"),
+    "spilled_registers": ".0f",
+}
+
+
+class Phrase(NamedTuple):
+    text: str
+    tone: Tone = ""
+    aside: str = ""
+
+
+def milliseconds(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f} ms" if value >= 100 else f"{value:#.3g} ms"
+
+
+def verdict(attempt: Attempt) -> Phrase:
+    if attempt.retracted:
+        return Phrase("retracted", "dim")
+    if attempt.verdict == "passed":
+        return Phrase("passed", "good")
+    return Phrase(attempt.verdict, "odd" if attempt.verdict in BLAMELESS else "bad")
+
+
+def ratio(attempt: Attempt, baseline: Baseline) -> Phrase:
+    """For a table: `~` marks a difference inside the noise. The aside is any lesser trust."""
+    value, outcome = getattr(attempt.speedup, baseline), attempt.outcome(baseline)
+    if value is None:
+        return Phrase("-", "dim")
+    if attempt.trust != "verified":
+        return Phrase(f"{value:.2f}x", "", attempt.trust)
+    return Phrase(f"{'~' * (outcome == 'inconclusive')}{value:.2f}x", _TONES.get(outcome, ""))
+
+
+def comparison(attempt: Attempt, baseline: Baseline) -> Phrase | None:
+    if (value := getattr(attempt.speedup, baseline)) is None:
+        return None
+    found = attempt.measurement.against.get(baseline) if attempt.measurement else None
+    if not found or attempt.trust != "verified":
+        return Phrase(f"{value:.2f}x, as {attempt.trust}")
+    finding = "no clear difference" if found.outcome == "inconclusive" else found.outcome
+    figures = f"({found.low:.2f} to {found.high:.2f}; it takes {milliseconds(found.baseline_ms)})"
+    return Phrase(f"{value:.2f}x, {finding}", _TONES[found.outcome], figures)
+
+
+def figures(profile: Profile) -> dict[str, str]:
+    """Its main metrics, by name."""
+    return {
+        name.replace("_", " "): format(profile.metrics[name], style)
+        for name, style in _FIGURES.items()
+        if name in profile.metrics
+    }
+
+
+def forecast(q: Q) -> str:
+    return f"{q.speedup:.2f}x ({q.low:.2f} to {q.high:.2f})"
+
+
+def promises(value: Value) -> bool:
+    """Drafts and repairs promise no speedup, and claims alone are no ground for showing one."""
+    return value.stage == "refine" and value.wins + value.losses + value.inconclusive > 0
+
+
+def expected(value: Value) -> str:
+    return forecast(value.q) if promises(value) else "-"
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def record(evidence: Evidence) -> str:
+    wins, losses = count(evidence.wins, "win"), count(evidence.losses, "loss", "losses")
+    return f"{wins}, {losses} on {count(evidence.tasks, 'task')}"
+
+
+def place(origin: Provenance) -> str:
+    lines = "-".join(map(str, dict.fromkeys(origin.lines or ())))
+    return ":".join(filter(None, (origin.path, lines)))
+
+
+def provenance(origin: Provenance) -> str:
+    licence = origin.licence and f"licence: {origin.licence}"
+    commit = origin.commit and origin.commit[:10]
+    parts = origin.repository, commit, place(origin), licence, origin.attempt, origin.reporter
+    return ", ".join(filter(None, parts))
+
+
+def claim(origin: Provenance) -> str:
+    gain = origin.claimed_speedup and f"{origin.claimed_speedup:.2f}x, as claimed"
+    return "; ".join(filter(None, (origin.claim, gain or None)))
+
+
+def inputs(described: Task) -> str:
+    shapes = ", ".join("x".join(map(str, shape)) or "scalar" for shape in described.shapes)
+    return " ".join(filter(None, (described.dtype, shapes)))
+
+
+def task(described: Task) -> str:
+    return f"{described.name} ({facts})" if (facts := inputs(described)) else described.name
+
+
+def window(payoff: Payoff) -> str:
+    """What a payoff was read from."""
+    return (
+        f"From {'the latest ' * payoff.truncated}{count(payoff.attempts, 'attempt')} since "
+        f"{payoff.since:%Y-%m-%d}: {payoff.verified} verified, "
+        f"{payoff.attempts - payoff.verified} reported."
+    )
+
+
+def basis(series: Series, nouns: tuple[str, str], unsolved: int = 0) -> str:
+    more = f", {unsolved} with no valid kernel yet" * bool(unsolved)
+    found = f"{count(series.attempts, 'attempt')} in {count(series.searches, *nouns)}"
+    return f"from {found}{more}; {TRENDS[series.trend]}."
+
+
+def rate(found: Rate) -> str:
+    observed = f"{found.observed:.0%} of {found.attempts} ({found.low:.0%} to {found.high:.0%})"
+    return f"forecast {found.forecast:.0%}, observed {observed}: {FINDINGS[found.finding]}"

@@ -1,0 +1,1 @@
+"""The web pages: rendered here, with nothing fetched from elsewhere."""

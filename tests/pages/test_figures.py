@@ -1,0 +1,150 @@
+"""What the pages read and work out, on both databases and with no browser."""
+
+import re
+
+import pytest
+from starlette.testclient import TestClient
+
+from memkernel import Task
+from memkernel.knowledge.attempts import task_id
+from memkernel.knowledge.jobs import Jobs
+from memkernel.knowledge.tokens import Tokens
+from memkernel.records import Profile, Provenance
+from memkernel.retrieval import comparable
+from memkernel.service.access import Service
+from memkernel.service.app import build_app
+from memkernel.service.pages import code, overview, tree
+from memkernel.service.pages.rendering import source_url
+from memkernel.service.runner import Runner
+from tests.knowledge.builders import (
+    CPU,
+    PLAIN,
+    SOFTMAX,
+    THREADED,
+    bare,
+    child,
+    draft,
+    fresh_memory,
+    measurement,
+)
+
+
+@pytest.fixture
+def memory(tmp_path, database_url):
+    with fresh_memory(tmp_path, database_url) as memory:
+        yield memory
+
+
+@pytest.fixture
+def get(memory, tmp_path):
+    tokens, jobs = Tokens(memory._database), Jobs(memory._database)
+    http = TestClient(build_app(Service(memory, tokens, jobs, Runner(jobs, tmp_path)), 1e6))
+    http.post("/sign-in", data={"token": tokens.create_token("ada", "read").token})
+
+    def get(path, status=200):
+        reply = http.get(path, headers={"Accept": "text/html"})
+        assert reply.status_code == status, path
+        return reply.text
+
+    return get
+
+
+def test_latencies_compare_only_within_one_hardware_and_thread_count(memory):
+    many = measurement().model_copy(update={"threads": 64})
+    memory.record_all(
+        [
+            draft(latency_ms=10),
+            draft(latency_ms=1, measurement=many),
+            draft(hardware="NVIDIA H100 PCIe", latency_ms=3),
+            draft(hardware="nvidia h100-pcie", latency_ms=2.5, measurement=many),
+            bare(hardware="NVIDIA H100 PCIe", latency_ms=0.1),
+            draft(hardware="H100 SXM", latency_ms=2),
+            draft(hardware="H100 SXM", latency_ms=0.2, source=THREADED),
+            draft(hardware="H100 SXM", latency_ms=None, source=THREADED, verdict="incorrect"),
+            bare(hardware="A100", ran_on="interpreter"),
+            draft(task=SOFTMAX.model_copy(update={"dtype": "float16"}), latency_ms=0.01),
+        ]
+    )
+    with memory._database.read() as session:
+        found = [
+            (group.hardware, group.threads, group.attempts, best and best.latency_ms)
+            for group in comparable.groups(session, task_id(SOFTMAX))
+            for best in [comparable.best(session, group)]
+        ]
+    assert found == [
+        ("A100", None, 1, None),
+        ("H100 SXM", None, 3, 2),
+        ("NVIDIA H100 PCIe", None, 3, 2.5),
+        (CPU, "64", 1, 1),
+        (CPU, "2", 1, 10),
+    ]
+
+
+def test_a_long_task_is_paged_and_odd_figures_break_no_page(memory, get):
+    task = Task(name="sweep", ops=["softmax"])
+    made = memory.record_all([bare(task=task, latency_ms=n + 1) for n in range(230)])
+    path = f"/tasks/{task_id(task)}"
+    for query, first, last in (
+        ("", 131, 230),
+        ("offset=100", 31, 130),
+        (f"at={made[0].id}", 1, 30),
+    ):
+        page = get(f"{path}?{query}")
+        assert re.findall(r'"Attempt (\d+)"', page) == list(map(str, range(first, last + 1)))
+        assert f'href="/attempts/{made[0].id}/kernel"' not in page and "1.00 ms</b>" in page
+    assert "recorded without its source" in get(f"/attempts/{made[0].id}/kernel", 404)
+    names = "flops", "bytes", "bytes_per_second", "flops_per_second"
+    root = memory.record(draft())
+    for figure in (1e-300, 1e300):
+        metrics = dict(zip(names, (figure, 1 / figure) * 2, strict=True))
+        odd = {"latency_ms": figure, "speedup": {"eager": figure, "parent": figure}}
+        memory.record(child(root, 2, "c-threads", profile=Profile(metrics=metrics), **odd))
+        for page in (f"/tasks/{task_id(SOFTMAX)}", "/motifs/c-threads"):
+            assert not re.search(r'="-?(nan|inf)', get(page))
+    assert "sweep" in get("/tasks?q=SOFTMAX") and "sweep" not in get("/tasks?q=%25")
+    assert "c-hoist" not in get("/motifs?q=c-threads&language=c&origin=starter")
+    assert ">232<" not in get("/") and ">233<" in get("/")
+    assert CPU in get("/ask")
+    assert "No task matches" in get("/tasks?q=%00")
+    get("/tasks/%00", 404)
+
+
+def test_a_parent_keeps_its_lane_until_its_last_child(tmp_path):
+    with fresh_memory(tmp_path) as memory:
+        made = []
+        for parent in (None, 0, 1, 0, 1, None):
+            made.append(memory.record(bare(parent=None if parent is None else made[parent].id)))
+    nodes = tree.lay_out(made, 1)
+    assert [(node.lane, node.through) for node in nodes] == [
+        *((0, ()), (1, (0,)), (2, (0, 1))),
+        *((0, (1,)), (1, ()), (0, ())),
+    ]
+    assert tree.lay_out(made[2:], 3)[0].parent is None
+
+
+def test_highlighting_keeps_every_character_and_reads_c_inside_python():
+    source = f'import torch\n\nSOURCE = r"""\n{PLAIN}"""\nOTHER = """{THREADED}"""\nx = 1\n'
+    lines = code.listing(source, "c")
+    assert ["".join(text for _, text in line.spans) for line in lines] == source.splitlines()
+    assert ("keyword", "import") in lines[0].spans and ("keyword", "for") in lines[4].spans
+    assert len(code.listing("x\n" * 9000, "c")) == code.MOST_LINES
+
+
+def test_only_web_addresses_become_links():
+    def url(repository):
+        return source_url(Provenance(origin="history", repository=repository, commit="abc1234"))
+
+    assert url("https://github.com/a/b.git") == "https://github.com/a/b/commit/abc1234"
+    assert url("https://git.invalid/a") == "https://git.invalid/a"
+    for other in ("javascript:alert(1)//https://a", "/src/a", "https://me:secret@a.invalid", None):
+        assert url(other) is None
+
+
+def test_only_a_slow_count_is_kept(tmp_path, monkeypatch):
+    counts = overview.Counts()
+    with fresh_memory(tmp_path) as memory:
+        for slow, expected in ((60, 1), (0, 2), (0, 2)):
+            monkeypatch.setattr(overview, "_SLOW_SECONDS", slow)
+            monkeypatch.setattr(overview, "_KEPT_FOR", 1e6)
+            memory.record(bare())
+            assert counts.of(memory).statistics.attempts == expected

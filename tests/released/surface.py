@@ -1,0 +1,152 @@
+"""The public surface as one fact a line, and the CLI reference. `make freeze` runs this.
+
+A line is added to contract.txt and never taken out: a program may rely on any of them.
+"""
+
+import asyncio
+import inspect
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import typer
+from pydantic import BaseModel
+
+import memkernel
+from memkernel.cli.app import app
+from memkernel.service.app import build_app
+from memkernel.service.tools import build_server
+from memkernel.settings import Settings
+
+CONTRACT = Path(__file__).with_name("contract.txt")
+REFERENCE = Path(__file__).parents[2] / "docs" / "cli.md"
+_BOUNDS = "minimum exclusiveMinimum minLength minItems maximum maxLength maxItems pattern".split()
+
+
+def commands(group=None, path="memkernel"):
+    group = group or typer.main.get_command(app)
+    yield path, group
+    for name, command in getattr(group, "commands", {}).items():
+        yield from commands(command, f"{path} {name}")
+
+
+def _cli():
+    for path, command in commands():
+        yield f"cli {path} requires {[p.name for p in command.params if p.required]}"
+        arguments = [p for p in command.params if p.param_type_name == "argument"]
+        for param in command.params:
+            names = param.opts + param.secondary_opts
+            for name in [f"argument {arguments.index(param)}"] if param in arguments else names:
+                flag = getattr(param, "is_flag", False)
+                yield f"cli {path} {name} {'is a flag' if flag else 'takes a value'}"
+                yield from (f"cli {path} {name} = {c}" for c in getattr(param.type, "choices", ()))
+    yield from (f"setting MEMKERNEL_{name.upper()}" for name in Settings.model_fields)
+
+
+def _callable(name, function):
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    yield f"python {name} requires {[p.name for p in parameters if p.default is p.empty]}"
+    for place, p in enumerate(parameters):
+        where = "keyword" if p.kind is p.KEYWORD_ONLY else f"argument {place}"
+        default = "" if p.default is p.empty else f" = {p.default!r}"
+        yield f"python {name} {where} {p.name}{default}"
+
+
+def _python():
+    for name in memkernel.__all__:
+        thing = getattr(memkernel, name)
+        if not inspect.isclass(thing):
+            yield from _callable(name, thing)
+        elif issubclass(thing, BaseModel):
+            schema = thing.model_json_schema()
+            for title, part in ({name: schema} | schema.get("$defs", {})).items():
+                yield from _schema(f"record {title}", part)
+        elif issubclass(thing, Exception):
+            yield from (f"python {name} is a {base.__name__}" for base in thing.__mro__[1:-2])
+        else:
+            yield from _callable(name, thing)
+            for method, function in inspect.getmembers(thing, inspect.isfunction):
+                if not method.startswith("_"):
+                    yield from _callable(f"{name}.{method}", function)
+
+
+def _schema(name, schema):
+    """Descriptions and examples may change, so they are left out."""
+    if not isinstance(schema, dict):
+        return
+    if "properties" in schema:
+        yield f"{name} requires {sorted(schema.get('required', ()))}"
+    for field, part in schema.get("properties", {}).items():
+        yield from _schema(f"{name}.{field}", part)
+    for part in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
+        yield from _schema(name, part)
+    for key in ("items", "additionalProperties"):
+        yield from _schema(f"{name}[]", schema.get(key))
+    kind = schema.get("$ref", "").rpartition("/")[2] or schema.get("type", "any")
+    bounds = "".join(f", {bound} {schema[bound]}" for bound in _BOUNDS if bound in schema)
+    if not {"anyOf", "oneOf", "properties"} & schema.keys():
+        yield f"{name}: {kind}{bounds}"
+    yield from (f"{name} = {value}" for value in schema.get("enum", ()))
+
+
+def _http():
+    document = build_app(SimpleNamespace(), rate=1).openapi()
+    for name, schema in document["components"]["schemas"].items():
+        yield from _schema(f"record {name}", schema)
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            name, parameters = f"http {method.upper()} {path}", operation.get("parameters", ())
+            yield f"{name} requires {[p['name'] for p in parameters if p['required']]}"
+            for parameter in parameters:
+                yield from _schema(f"{name} {parameter['name']}", parameter["schema"])
+            bodies = {"takes": operation.get("requestBody", {})} | operation["responses"]
+            for role, body in bodies.items():
+                for content in body.get("content", {}).values() if "XX" not in role else ():
+                    yield from _schema(f"{name} {role}", content.get("schema"))
+
+
+def _mcp():
+    for tool in asyncio.run(build_server(lambda _: None).list_tools()):
+        yield from _schema(f"mcp {tool.name}", tool.input_schema)
+
+
+def facts():
+    return {*_cli(), *_python(), *_http(), *_mcp()}
+
+
+def reference():
+    lines = [
+        "# Command reference",
+        "",
+        "Generated from the commands by `make freeze`. Every command also takes `--json`;",
+        "[Optimising](optimising.md#commands) has what that prints, and the exit statuses.",
+    ]
+    for path, command in commands():
+        if hasattr(command, "commands"):
+            continue
+        rows, usage = [], path
+        for param in (p for p in command.params if "--json" not in p.opts):
+            choices = "\\|".join(map(str, getattr(param.type, "choices", ())))
+            value = choices or param.metavar or param.name.upper()
+            if param.param_type_name == "argument":
+                name = value
+                usage += f" {value}" if param.required else f" [{value}]"
+            else:
+                name = ", ".join(param.opts + param.secondary_opts)
+                name += "" if param.is_flag else f" {value}"
+            default = "" if param.default in (None, False, "", []) else f"`{param.default}`"
+            rows.append(f"| `{name}` | {default} | {_prose(param.help)} |")
+        lines += ["", f"## {path.partition(' ')[2]}", "", f"`{usage.replace(chr(92), '')}`"]
+        lines += ["", _prose(command.help)]
+        lines += ["", "| | Default | |", "|---|---|---|", *rows] if rows else []
+    return "\n".join([*lines, ""])
+
+
+def _prose(text):
+    return re.sub(r"\$(\w+)", r"`\1`", " ".join((text or "").split())).replace("|", "\\|")
+
+
+if __name__ == "__main__":
+    kept = CONTRACT.read_text().splitlines() if CONTRACT.exists() else ()
+    CONTRACT.write_text("".join(f"{line}\n" for line in sorted({*kept, *facts()})))
+    REFERENCE.write_text(reference())

@@ -1,0 +1,7 @@
+from tests.released.surface import CONTRACT, facts
+
+
+def test_what_was_released_still_holds_and_what_is_new_is_meant():
+    released, now = set(CONTRACT.read_text().splitlines()), facts()
+    assert sorted(released - now) == [], "These would break programs that use a release."
+    assert sorted(now - released) == [], "To support these for good, run `make freeze`."

@@ -1,0 +1,73 @@
+"""What each release stored opens, whole, in this one."""
+
+import gzip
+import json
+
+import pytest
+
+from memkernel import Memory
+from memkernel.knowledge.jobs import Jobs
+from memkernel.knowledge.tokens import Tokens
+from memkernel.version import VERSION
+from tests.released.stores import FOLDER, findings
+from tests.shared.test_postgres import run
+
+RELEASES = sorted(path.parent.name for path in FOLDER.glob("*/memory.db.gz"))
+
+
+@pytest.fixture(params=RELEASES)
+def saved(request, tmp_path):
+    (folder := tmp_path / "saved").mkdir()
+    for path in (FOLDER / request.param).iterdir():
+        (folder / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
+    return folder
+
+
+def within(old, new):
+    """A later version may add fields, and items at the end of a list."""
+    if isinstance(old, dict):
+        return all(key in new and within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) <= len(new) and all(map(within, old, new))
+    return old == new
+
+
+def check(saved, memory, **settings):
+    expected = json.loads((saved / "expected.json").read_text())
+    found = findings(memory)
+    assert [name for name in found if not within(expected[name], found[name])] == []
+    _, *old = map(json.loads, (saved / "export.jsonl").read_text().splitlines())
+    new = run("export", **settings)
+    kinds = {"motif", "kernel", "task", "suggestion", "attempt", "fact", "example"}
+    assert {entry["type"] for entry in old} >= kinds
+    theirs = [entry for entry in old if not _is_starter(entry)]
+    assert [entry for entry in theirs if not any(within(entry, one) for one in new)] == []
+    assert memory.suggest("softmax").kernels
+    return expected
+
+
+def _is_starter(entry):
+    """Each version brings its own."""
+    origin = entry.get("versions", [{}])[0].get("lesson", {}).get("provenance", {})
+    return origin.get("origin") == "starter"
+
+
+def test_this_version_is_among_them():
+    assert VERSION in RELEASES
+
+
+def test_its_store(saved, database_url):
+    if database_url:
+        run("move", home=saved, database_url=database_url)
+    with Memory(saved, database_url=database_url) as memory:
+        expected = check(saved, memory, home=saved, database_url=database_url or "")
+        holders = map(Tokens(memory._database).holder, expected["tokens"].values())
+        assert [holder and holder.name for holder in holders] == ["ann", None]
+        assert Jobs(memory._database).work(expected["job"]).kernel == "b"
+        assert memory.cursors("kernels") == {"history": "c0ffee"}
+
+
+def test_its_export(saved):
+    assert run("ingest", str(saved / "export.jsonl"), "--keep-trust")["skipped"] == []
+    with Memory() as memory:
+        check(saved, memory)
