@@ -45,7 +45,10 @@ names = "no memory", "similarity", "moving average", "weighted mean", "learned v
 slowdowns = {name: replay[name]["curve"][:10] for name in names}
 names = "no memory", "similarity", "fixed order", "learned values"
 shares = {name: [mean for mean, *_ in transfer["all"][name]["curve"]] for name in names}
-times, percent = {n / 2: f"{n / 2:g}x" for n in range(2, 7)}, {n / 4: f"{n * 25}%" for n in range(5)}
+times, percent = (
+    {n / 2: f"{n / 2:g}x" for n in range(2, 7)},
+    {n / 4: f"{n * 25}%" for n in range(5)},
+)
 print(
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 284" fill="#768390"',
     'font-family="sans-serif" font-size="12" role="img"><title>Learning curves</title>',

@@ -13,7 +13,9 @@ from tests.knowledge.builders import fresh_memory
 from tests.released.surface import REFERENCE, reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = {str(path.relative_to(ROOT)): path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+PAGES = {
+    str(path.relative_to(ROOT)): path for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+}
 each_page = pytest.mark.parametrize("page", sorted(PAGES))
 
 

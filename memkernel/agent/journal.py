@@ -41,16 +41,18 @@ class Journal:
         self.path = home / "runs" / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.json"
         self.pending: Pending | None = None
 
-    def begin(self, memory: MemoryLike, resume: bool) -> Search:
+    def begin(self, memory: MemoryLike, resume: bool, run: str | None = None) -> Search:
+        """A named `run` goes on from its attempts even where another machine has its journal."""
         search = Search(self.harness.task, self.harness.hardware, self.harness.language)
+        page = _Page(run=run or search.run)
         if resume:
             with suppress(FileNotFoundError, ValidationError):
                 page = _Page.model_validate_json(self.path.read_bytes())
-                search.run, self.pending = page.run, page.pending
-                search.started -= page.seconds
-                search.reflections, search.revised = list(page.reflections), list(page.revised)
-                for attempt in reversed(memory.attempts(run=page.run, limit=100_000)):
-                    search.add(attempt, page.forecasts.get(attempt.id))
+            search.started -= page.seconds
+            search.reflections, search.revised = list(page.reflections), list(page.revised)
+            for attempt in reversed(memory.attempts(run=page.run, limit=100_000)):
+                search.add(attempt, page.forecasts.get(attempt.id))
+        search.run, self.pending = page.run, page.pending
         self.save(search, self.pending)
         return search
 

@@ -25,7 +25,7 @@ class Plan:
     start: Kernel | None = None
     seed: int | None = None  # set when memory is not to be used
     resume: bool = False
-    job: str | None = None  # keeps its journal apart from that of the same run elsewhere
+    job: str | None = None  # names the run, and keeps its journal apart from others
 
     @property
     def dry(self) -> bool:
@@ -40,7 +40,7 @@ class Plan:
             if self.caller
             else Rewriter(harness, moves, self.start)
         )
-        search = journal.begin(memory, self.resume)
+        search = journal.begin(memory, self.resume, self.job)
 
         def waited(seconds: float) -> None:
             search.discount(seconds)

@@ -1,4 +1,4 @@
-"""The web application: routes, MCP, health, metrics, and one shape for every error."""
+"""The web application: routes, pages, MCP, health, metrics, and one shape for every error."""
 
 import logging
 import threading
@@ -30,7 +30,9 @@ from memkernel.errors import (
 from memkernel.messages import MAX_BODY, Problem
 from memkernel.service import operations, routes
 from memkernel.service.access import Service
-from memkernel.service.gate import Gate, problem, refusal
+from memkernel.service.gate import Gate
+from memkernel.service.pages.site import add_pages
+from memkernel.service.refusals import problem, refusal
 from memkernel.service.tools import build_server
 from memkernel.version import VERSION
 
@@ -90,6 +92,7 @@ def build_app(service: Service, rate: float) -> FastAPI:
 
     app.include_router(routes.router)
     app.include_router(operations.router)
+    add_pages(app, service)
     app.router.routes.extend(mcp_routes)
     app.add_middleware(Gate, service=service, rate=rate, registry=registry)
     return app
@@ -107,16 +110,16 @@ def _warm(service: Service) -> None:
         _log.warning("suggest is not available: %s", error)
 
 
-async def _refuse(_: Request, error: Any) -> Response:
+async def _refuse(request: Request, error: Any) -> Response:
     if isinstance(error, HTTPException):
-        return refusal(error)
+        return refusal(request.scope, error)
+    answer = partial(problem, request.scope)
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"][1:]))[:300] or None
-        return problem(
-            422, f"{field or 'body'}: {first['msg'].removeprefix('Value error, ')}", field
-        )
+        cause = first["msg"].removeprefix("Value error, ")
+        return answer(422, f"{field or 'body'}: {cause}", field)
     # An unknown id in the body is a fault of the request; in the path, there is no such thing.
     if isinstance(error, NotFoundError) and error.field:
-        return problem(422, f"{error.field}: {error}", error.field, "not_found")
-    return problem(_STATUSES.get(type(error), 422), str(error), error.field)
+        return answer(422, f"{error.field}: {error}", error.field, "not_found")
+    return answer(_STATUSES.get(type(error), 422), str(error), error.field)

@@ -1,44 +1,26 @@
 """What every request passes first: its token, its limits, and then its log line and metrics."""
 
-import codecs
 import logging
 import math
-import re
 import time
-from http import HTTPStatus
-from itertools import accumulate
 
 from anyio import to_thread
 from prometheus_client import CollectorRegistry, Counter, Histogram
-from pydantic_core import from_json
-from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memkernel.errors import MemkernelError
-from memkernel.messages import MAX_BODY, MAX_DEPTH, Problem, Token
+from memkernel.knowledge import sessions
+from memkernel.messages import Token
 from memkernel.service.access import Access, Service
+from memkernel.service.bodies import checked_json, read_body
+from memkernel.service.pages import visits
+from memkernel.service.refusals import problem, refusal
 
-_CODES = {400: "malformed", 401: "unauthorised", 413: "too_large", 422: "invalid", 429: "too_fast"}
-_CODES |= {500: "internal", 503: "unavailable"}
 _BURST_SECONDS = 2
-_ESCAPE, _STRING = re.compile(rb"\\.", re.DOTALL), re.compile(rb'"[^"]*"')
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NO_DATABASE = "The service cannot use its database; its log says why. Try again later."
 _log = logging.getLogger("memkernel.requests")
-
-
-def problem(status: int, message: str, field: str | None = None, code: str = "") -> JSONResponse:
-    code = code or _CODES.get(status) or HTTPStatus(status).name.lower()
-    body = Problem(error=message.encode(errors="replace").decode(), code=code, field=field)
-    return JSONResponse(body.model_dump(), status)
-
-
-def refusal(error: HTTPException) -> JSONResponse:
-    response = problem(error.status_code, error.detail)
-    response.headers.update(error.headers or {})
-    return response
 
 
 class Gate:
@@ -67,29 +49,50 @@ class Gate:
 
         try:
             if scope["path"] != "/healthz":
-                # In a thread, since the database may be on another machine, or not answer.
-                token = await to_thread.run_sync(self._authenticate, Headers(scope=scope))
-                scope["access"] = Access(self._service, token)
-                self._pace(token.name)
-                receive = await _checked_body(scope, receive)
+                receive = await self._admit(scope, receive)
             await self._app(scope, receive, watched)
         except ClientDisconnect:
             status = 499
         except HTTPException as error:
-            await refusal(error)(scope, receive, watched)
+            await refusal(scope, error)(scope, receive, watched)
         except MemkernelError as error:
-            if not status:
-                await problem(503, str(error))(scope, receive, watched)
+            _log.error("a request failed: %s", error)
+            if not status:  # The cause may name a host, which is not for strangers to read.
+                message = str(error) if "access" in scope else _NO_DATABASE
+                await problem(scope, 503, message)(scope, receive, watched)
         except Exception:  # noqa: BLE001 - logged, and answered in the one shape
             _log.exception("a request failed")
             if not status:
-                await problem(500, "The service failed; its log says why.")(scope, receive, watched)
+                message = "The service failed; its log says why."
+                await problem(scope, 500, message)(scope, receive, watched)
         finally:
             self._note(scope, status, time.monotonic() - start)
 
-    def _authenticate(self, headers: Headers) -> Token:
-        scheme, _, secret = headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and (token := self._service.tokens.holder(secret.strip())):
+    async def _admit(self, scope: Scope, receive: Receive) -> Receive:
+        request = Request(scope)
+        if posts_form := visits.is_page(scope) and scope["method"] == "POST":
+            visits.check_origin(request.headers)
+            # Before the token, so that a session that has ended loses nothing that was typed.
+            scope["form"] = visits.read_form(await read_body(scope, receive, visits.MAX_FORM))
+        if visits.is_open(scope):
+            return receive
+        # In a thread, since the database may be on another machine, or not answer.
+        token = await to_thread.run_sync(self._authenticate, request)
+        scope["access"] = Access(self._service, token)
+        self._pace(token.name)
+        if not posts_form:
+            return await checked_json(scope, receive)
+        visits.check_key(scope)
+        return receive
+
+    def _authenticate(self, request: Request) -> Token:
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        secret = secret.strip() * (scheme.lower() == "bearer")
+        if visits.is_page(request.scope):
+            if not secret and (session := request.cookies.get(visits.COOKIE)):
+                secret = sessions.unseal(self._service.memory._database, session) or ""
+            request.scope["key"] = visits.form_key(secret)
+        if secret and (token := self._service.tokens.holder(secret)):
             return token
         message = (
             "The token is unknown or revoked." if secret else "Send `Authorization: Bearer TOKEN`."
@@ -118,36 +121,3 @@ class Gate:
         }
         if scope["path"] != "/healthz" or status != 200:
             _log.info("request", extra={"fields": fields})
-
-
-async def _checked_body(scope: Scope, receive: Receive) -> Receive:
-    """Reads the body within its limits, and returns a way to read it again."""
-    headers, body = MutableHeaders(scope=scope), bytearray()
-    too_large = HTTPException(413, f"The body is over the limit of {MAX_BODY // 2**20} MiB.")
-    if int(headers.get("content-length", 0)) > MAX_BODY:
-        raise too_large
-    async for chunk in Request(scope, receive).stream():
-        body += chunk
-        if len(body) > MAX_BODY:
-            raise too_large
-    if data := bytes(body).removeprefix(codecs.BOM_UTF8):
-        _check_json(data)
-        headers["content-type"] = "application/json"  # `curl -d` says otherwise.
-    waiting: list[Message] = [{"type": "http.request", "body": data}]
-
-    async def again() -> Message:
-        return waiting.pop() if waiting else await receive()
-
-    return again
-
-
-def _check_json(data: bytes) -> None:
-    too_deep = HTTPException(400, f"The JSON is nested over the limit of {MAX_DEPTH} levels.")
-    try:
-        from_json(data)  # Stricter than the parser behind it, about surrogates and huge numbers.
-    except ValueError as error:
-        malformed = HTTPException(400, f"The body is not JSON: {error}.")
-        raise too_deep if "recursion" in str(error) else malformed from None
-    brackets = _STRING.sub(b"", _ESCAPE.sub(b"", data)).translate(None, _NOT_BRACKETS)
-    if max(accumulate(1 if byte in b"[{" else -1 for byte in brackets), default=0) > MAX_DEPTH:
-        raise too_deep

@@ -17,7 +17,7 @@ from memkernel.agent.caller import Caller
 from memkernel.agent.loop import Observer, make_attempt
 from memkernel.agent.search import Proposal, Search
 from memkernel.code.source import read_kernel
-from memkernel.errors import InputError, MemkernelError
+from memkernel.errors import InputError, MemkernelError, UnavailableError
 from memkernel.harness.session import Harness
 from memkernel.harness.site import open_site
 from memkernel.ingest.intake import Options
@@ -51,6 +51,8 @@ def outcome(
                         work.hardware, None, work.keep_trust, work.run, None, progress, site=site
                     )
                     result = ingest(memory, work.source, options)
+    except UnavailableError:  # No fault of the job's.
+        raise
     except (MemkernelError, ValidationError) as error:
         return {"status": "failed", "error": str(error)}
     return {"status": "done", "result": to_jsonable_python(result)}
@@ -129,4 +131,8 @@ def main(id: str, worker: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except UnavailableError as error:
+        print(error, file=sys.stderr)
+        sys.exit(os.EX_TEMPFAIL)

@@ -23,7 +23,9 @@ def test_compose_wires_the_service_to_its_servers_and_publishes_only_that():
     if not shutil.which("docker") or compose("version", password="").returncode:
         pytest.skip("Docker Compose is not installed")
     assert "set it in .env" in compose("config", password="").stderr
-    services = json.loads(compose("config", "--format", "json", password="a@b/c").stdout)["services"]
+    services = json.loads(compose("config", "--format", "json", password="a@b/c").stdout)[
+        "services"
+    ]
     ours, theirs = (services[name]["environment"] for name in ("memkernel", "postgres"))
     database, index = (urlsplit(ours[f"MEMKERNEL_{name}_URL"]) for name in ("DATABASE", "CHROMA"))
     assert database.username == database.path[1:] == theirs["POSTGRES_USER"]
