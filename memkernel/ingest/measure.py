@@ -27,7 +27,8 @@ def measured(intake: Intake, path: Path, text: str) -> list[Example]:
         "language": finished.language,
         "hardware": intake.options.hardware if site.remote else None,
     }
-    with site.harness(*_problem(intake, path, text), **setting) as harness:
+    problem, name = _problem(intake, path, text)
+    with site.harness(problem, name, **setting) as harness:
 
         def verify(kernel: Kernel, parent: Kernel | None = None) -> Result:
             if (result := harness.verify(kernel, parent)).verdict == "harness_error":

@@ -97,7 +97,7 @@ def _copy(source: Database, target: Session) -> None:
             query = table.select().order_by(*_referred_first(table))
             rows = session.connection().execute(query, execution_options={"yield_per": _PAGE})
             for page in rows.mappings().partitions():
-                writer.execute(insert(table), page)
+                writer.execute(insert(table), list(map(dict, page)))
     # From here on they are two stores, which must not share an index.
     writer.execute(update(ClockRow).values(id=secrets.token_hex(8)))
 

@@ -19,8 +19,9 @@ LIFE_SECONDS = 30 * 24 * 3600
 
 def seal(database: Database, name: str, secret: str) -> str | None:
     """None if the token has been revoked."""
-    cipher = _cipher(database, name)
-    return cipher and f"{name.encode().hex()}.{cipher.encrypt(secret.encode()).decode().strip('=')}"
+    if not (cipher := _cipher(database, name)):
+        return None
+    return f"{name.encode().hex()}.{cipher.encrypt(secret.encode()).decode().strip('=')}"
 
 
 def unseal(database: Database, session: str) -> str | None:

@@ -1,4 +1,5 @@
 import shutil
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx
@@ -29,12 +30,13 @@ def site(tmp_path_factory):
         yield site
 
 
+@contextmanager
 def visitor(url, token=None):
     """Asks for pages as a browser does, with no browser."""
-    http = httpx.Client(base_url=url, headers={"Accept": "text/html"})
-    if token:
-        assert http.post("/sign-in", data={"token": token}).status_code == 303
-    return http
+    with httpx.Client(base_url=url, headers={"Accept": "text/html"}) as http:
+        if token:
+            assert http.post("/sign-in", data={"token": token}).status_code == 303
+        yield http
 
 
 @pytest.fixture(scope="package")

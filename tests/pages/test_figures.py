@@ -105,7 +105,7 @@ def test_a_long_task_is_paged_and_odd_figures_break_no_page(memory, get):
     assert "c-hoist" not in get("/motifs?q=c-threads&language=c&origin=starter")
     assert ">232<" not in get("/") and ">233<" in get("/")
     assert CPU in get("/ask")
-    assert "No task matches" in get("/tasks?q=%00")
+    assert "No task matches" in get("/tasks?q=absent%00")
     get("/tasks/%00", 404)
 
 

@@ -20,7 +20,8 @@ from memkernel.settings import Settings
 
 CONTRACT = Path(__file__).with_name("contract.txt")
 REFERENCE = Path(__file__).parents[2] / "docs" / "cli.md"
-_BOUNDS = ["minimum", "exclusiveMinimum", "minLength", "minItems", "maximum", "maxLength", "maxItems", "pattern"]
+_BOUNDS = ["minimum", "exclusiveMinimum", "minLength", "minItems"]
+_BOUNDS += ["maximum", "maxLength", "maxItems", "pattern"]
 
 
 def commands(group=None, path="memkernel"):

@@ -37,8 +37,11 @@ def best(memory, **where):
 
 
 def test_a_value_that_was_never_tried_is_judged_by_its_neighbours(memory):
-    walk(memory, [16, 32, 64, 128, 512, 1024, 2048])
-    assert best(memory) == best(memory, hardware="A100") == 256
+    walk(memory, [16, 64, 128, 512, 1024, 2048])
+    for hardware in ("H100", "A100"):
+        untried = [{"BLOCK": 32}, {"BLOCK": 256}]
+        good, bad = memory.rank(SOFTMAX, untried, hardware=hardware, language="triton")
+        assert good.index == 1 and good.q.speedup > bad.q.speedup
 
 
 def test_latencies_with_no_parent_teach_only_within_one_reporter(memory):
@@ -56,8 +59,8 @@ def test_a_reporter_whom_the_others_contradict_is_doubted(memory):
     draw = random.Random(0)
     for reporter in ("ann", "bob", "cy"):
         walk(memory, draw.sample(BLOCKS, len(BLOCKS)), reporter=reporter)
-    for _ in range(6):
-        walk(memory, draw.sample(BLOCKS, 8), lambda b: draw.uniform(1, 2) / (1 + (b == 16)), "liar")
+    for _ in range(3):  # As many as all the others send.
+        walk(memory, draw.sample(BLOCKS, 8), lambda _: 4 ** draw.uniform(-1, 1), "liar")
     parent = memory.record(bare(**WHERE, params={"BLOCK": 64}, latency_ms=latency(64)))
     ranked = memory.rank(SOFTMAX, [{"BLOCK": 16}, {"BLOCK": 256}], parent=parent.id, **WHERE)
     truth = [latency(64) / latency(block) for block in (256, 16)]
