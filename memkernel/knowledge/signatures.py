@@ -2,7 +2,7 @@
 
 import re
 
-_PLACE = re.compile(r"(?<!\S)\S+(:\d+:\d+|\(\d+\)):|\(first use in this function\)")
+_PLACE = re.compile(r"(?<!\S)(\S+(:\d+:\d+|\(\d+\))|\.*/\S+):|\(first use in this function\)")
 _QUOTED = re.compile(r"(?<!\w)['\"`\u2018][^'\"`\u2019]{0,200}['\"`\u2019]")
 _NUMBER = re.compile(r"(?<![\w.])-?\d[\w.,]*(?<![.,])")
 _HINT = re.compile(r"[;.] did you mean.*", re.IGNORECASE)

@@ -15,7 +15,7 @@ from memkernel.records import Item, Motif, Q
 from memkernel.retrieval.cards import Cards
 from memkernel.retrieval.embedding import Vectors
 from memkernel.retrieval.question import Reading
-from memkernel.retrieval.scoring import replays, score
+from memkernel.retrieval.scoring import replays, score, spent
 from memkernel.retrieval.search import Search
 from memkernel.retrieval.why import why
 from memkernel.retrieval.wording import Words, overlap
@@ -70,6 +70,7 @@ def candidates(
         for card in cards.read(session, dict(rows))
         if (motif := card.motif).stage in reading.stages
         and reading.situation.allows(motif.requires, motif.excludes)
+        and not spent(reading, motif)
         and (
             motif.technique in TECHNIQUES
             or not card.pattern_only

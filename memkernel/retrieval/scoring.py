@@ -30,6 +30,14 @@ def replays(reading: Reading, motif: Motif) -> bool | None:
     return None if reading.worded else False
 
 
+def spent(reading: Reading, motif: Motif) -> bool:
+    """Whether the kernel has this technique already, wherever the starter's rewrite could go."""
+    used = f"uses:{motif.technique}" in reading.situation.tags
+    if used and reading.kernel and motif.rewrite and motif.provenance.origin == "starter":
+        return rewrite.tried(motif.rewrite, reading.kernel) is None
+    return False
+
+
 def _precedents(tags: list[str], card: Card) -> float:
     """Its ingested examples, each counted by how like this kernel, with these tags, its own was."""
     length = math.hypot(*card.seen_with.values()) * math.sqrt(len(tags))

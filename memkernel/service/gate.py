@@ -19,7 +19,7 @@ from memkernel.service.pages import visits
 from memkernel.service.refusals import problem, refusal
 
 _BURST_SECONDS = 2
-_NO_DATABASE = "The service cannot use its database; its log says why. Try again later."
+_NO_DATABASE = "The service cannot use its database. Try again later, or see its log."
 _log = logging.getLogger("memkernel.requests")
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -18,6 +19,8 @@ LOOPBACK_ONLY = {
     # Or Ray swaps 127.0.0.1 for the address that a route to a public DNS server starts from.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(),
 }
 CONFIG = {
     "health_check_initial_delay_ms": 0,

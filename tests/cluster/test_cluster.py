@@ -194,6 +194,17 @@ def test_a_service_outside_the_cluster_runs_its_jobs_there(cluster, memory):
     assert cluster.head.ran(attempt) or cluster.worker.ran(attempt)
 
 
+@pytest.mark.parametrize(("route", "token"), [("address", ""), ("client", "wrong")])
+def test_without_the_clusters_token_the_error_says_so(cluster, tmp_path, route, token):
+    (tmp_path / "relu.py").write_text(PROBLEMS["relu"])
+    command = [sys.executable, "-m", "memkernel", "optimize", "relu.py", "--json"]
+    variables = os.environ | {"RAY_AUTH_TOKEN": token, "HOME": str(tmp_path)}
+    done = subprocess.run(
+        [*command, "--ray", getattr(cluster, route)], cwd=tmp_path, env=variables, stdout=-1
+    )
+    assert done.returncode == 2 and "token" in json.loads(done.stdout)["error"]
+
+
 def test_a_node_killed_under_load_costs_a_retry_and_nothing_else(cluster, memory, tmp_path):
     (tmp_path / "pydantic.py").write_text("raise SystemExit('a worker imported from this folder')")
     command = [sys.executable, "-P", "-m", "tests.cluster.quick", "optimize"]

@@ -136,3 +136,9 @@ def test_odd_questions_get_an_answer(memory):
         assert memory.suggest(hardware="?", **asked).id.startswith("s-")
     with pytest.raises(NotFoundError):
         memory.suggest("x", parent="a-0")
+
+
+def test_a_starter_is_not_offered_to_a_kernel_that_has_it_everywhere(memory):
+    assert "c-threads" in shown(memory, source=PLAIN)
+    assert "c-threads" not in shown(memory, source=THREADED)
+    assert "c-threads" in shown(memory, source=THREADED + PLAIN.replace("run(", "other("))

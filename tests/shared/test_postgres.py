@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from filelock import FileLock
 from typer.testing import CliRunner
 
 from memkernel import InputError, MemkernelError, Memory
@@ -44,6 +45,7 @@ def test_a_memory_moves_there_and_back_whole(postgres, chroma, scratch_home, tmp
     teach(scratch_home)
     with Memory(scratch_home) as memory:
         believed = beliefs(memory)
+    with FileLock(scratch_home / "serve.lock"):
         assert "Stop it" in run("move", status=1, database_url=postgres.create())["error"]
     before, url = rows(scratch_home), fresh_database(postgres)
     assert run("move", database_url=url)["attempts"] == 13
@@ -91,7 +93,7 @@ def test_seqs_commit_in_order_and_a_suggestion_waits_for_no_writer(postgres):
         with ThreadPoolExecutor() as pool, one._database.write() as session:
             taken = tick(session)
             later = pool.submit(other.record, bare())
-            while not postgres.ask("SELECT FROM pg_locks WHERE NOT granted"):
+            while not postgres.ask("SELECT 1 FROM pg_locks WHERE NOT granted"):
                 assert not later.done()
                 time.sleep(0.01)
             assert other.suggest("softmax").items and not later.done()

@@ -121,7 +121,7 @@ class Connection:
 @contextmanager
 def connect(address: str) -> Iterator[Connection]:
     # Or workers would import from this folder, outside the sandbox, and it may hold problems.
-    job = JobConfig(_client_job=True)
+    job = None if "://" in address else JobConfig(_client_job=True)
     try:
         ray.init(address, job_config=job, log_to_driver=False, logging_level=logging.ERROR)
     except (RayError, ConnectionError, RuntimeError, ValueError, ImportError) as error:
