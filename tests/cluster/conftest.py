@@ -19,6 +19,7 @@ LOOPBACK_ONLY = {
     # Or Ray swaps 127.0.0.1 for the address that a route to a public DNS server starts from.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "GRPC_ENABLE_FORK_SUPPORT": "0",  # Or the head's fork for a `ray://` client may crash.
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(),
 }
