@@ -2,7 +2,10 @@
 
 import json
 import shutil
+import sys
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
 
 import pytest
 import typer
@@ -233,8 +236,12 @@ def test_flashinfer_trace_keeps_times_sources_and_shapes(traces, original, memor
     assert len(memory.attempts()) == 8
 
 
-def test_flashinfer_bench_loads_it(traces):
-    loaded = pytest.importorskip("flashinfer_bench.data").TraceSet.from_path(str(traces))
+def test_flashinfer_bench_loads_it(traces, monkeypatch):
+    if not (spec := find_spec("flashinfer_bench")):
+        pytest.skip("flashinfer-bench is not installed; it needs none of its dependencies")
+    # The package's own __init__ would import GPU libraries.
+    monkeypatch.setitem(sys.modules, spec.name, module_from_spec(spec))
+    loaded = import_module("flashinfer_bench.data").TraceSet.from_path(str(traces))
     assert len(loaded.definitions) == 2
     assert sum(map(len, loaded.traces.values())) == 8
     assert sum(map(len, loaded.solutions.values())) == 3
