@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memkernel.records import Z80, Params, Q
 from memkernel.retrieval.covariance import Place, covariance, distances, kinship, numbered
@@ -19,7 +20,7 @@ from memkernel.retrieval.regression import Floats, Integers
 # behind the best, in log time, compressed beyond about this much.
 _KNEE = 0.4
 _SUSPICION = 0.1  # The noise that all reporters start with, until they have been compared.
-_TOLERANCE = 1.0  # Squared errors up to this share of the expected are not held against one.
+_ODD = (2, 3)  # Over this range of times the median reporter's errors, trust in one runs out.
 _ROUNDS = 3
 _SPREAD, _SPREAD_WEIGHT = 0.5, 2  # A guess at errors as a share of the expected, and its worth.
 _LEAST_NOISE = 0.04
@@ -110,8 +111,11 @@ class _Fit:
             errors = self.weights * expected
             self._surprise = np.abs(errors) / np.sqrt(expected)
             self._telling = paired * noise / (noise + doubt)
-            excess = (errors**2 - _TOLERANCE * (expected - doubt)) * (expected < _UNKNOWN_LEVEL)
-            doubt = np.maximum(_means(reporters, excess), 0)
+            compared, usual = expected < _UNKNOWN_LEVEL, expected - doubt
+            excess = _means(reporters, (errors**2 - usual) * compared)
+            whole = _means(reporters, (self.linear * expected) ** 2 * compared)
+            odd = _oddness(reporters, np.abs(errors) / np.sqrt(usual), compared)
+            doubt = np.maximum(excess, odd * whole)
 
     def across(self, prior: Floats) -> Floats:
         """From covariances with configs to covariances with steps."""
@@ -122,6 +126,16 @@ class _Fit:
         weights = nearness**8 * self._telling
         total = _SPREAD * _SPREAD_WEIGHT + weights @ self._surprise * math.sqrt(math.pi / 2)
         return float(total / (_SPREAD_WEIGHT + weights.sum()))
+
+
+def _oddness(reporters: Integers, surprise: Floats, compared: NDArray[np.bool_]) -> Floats:
+    """From 0 to 1. Where the prior is wide, a liar's errors are large only beside the others'."""
+    if not compared.any():
+        return np.zeros(len(reporters))
+    totals, counts = (np.bincount(reporters, part) for part in (surprise * compared, compared))
+    usual = max(float(np.median(totals[counts > 0] / counts[counts > 0])), 0.05)
+    times = (totals / usual + 2) / (counts + 2)  # A few steps prove little.
+    return np.asarray(np.interp(times, _ODD, (0, 1))[reporters])
 
 
 def _ahead(gaps: Floats, apart: Floats) -> Floats:

@@ -8,6 +8,7 @@ import inspect
 import re
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Literal, get_args, get_origin, get_type_hints
 
 import typer
 from pydantic import BaseModel
@@ -31,6 +32,12 @@ def commands(group=None, path="memkernel"):
         yield from commands(command, f"{path} {name}")
 
 
+def _choices(command, param):
+    hint = get_type_hints(command.callback).get(param.name)
+    literals = [one for one in (hint, *get_args(hint)) if get_origin(one) is Literal]
+    return [choice for one in literals for choice in get_args(one)]
+
+
 def _cli():
     for path, command in commands():
         yield f"cli {path} requires {[p.name for p in command.params if p.required]}"
@@ -40,7 +47,7 @@ def _cli():
             for name in [f"argument {arguments.index(param)}"] if param in arguments else names:
                 flag = getattr(param, "is_flag", False)
                 yield f"cli {path} {name} {'is a flag' if flag else 'takes a value'}"
-                yield from (f"cli {path} {name} = {c}" for c in getattr(param.type, "choices", ()))
+                yield from (f"cli {path} {name} = {c}" for c in _choices(command, param))
     yield from (f"setting MEMKERNEL_{name.upper()}" for name in Settings.model_fields)
 
 
@@ -127,7 +134,7 @@ def reference():
             continue
         rows, usage = [], path
         for param in (p for p in command.params if "--json" not in p.opts):
-            choices = "\\|".join(map(str, getattr(param.type, "choices", ())))
+            choices = "\\|".join(map(str, _choices(command, param)))
             value = choices or param.metavar or param.name.upper()
             if param.param_type_name == "argument":
                 name = value
