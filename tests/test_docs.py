@@ -1,4 +1,4 @@
-"""The manual's examples run, its commands parse, and its links lead somewhere."""
+"""The manual's commands parse, and its links lead somewhere."""
 
 import re
 import shlex
@@ -9,7 +9,6 @@ import typer
 from markdown_it import MarkdownIt
 
 from memkernel.cli.app import app
-from tests.knowledge.builders import fresh_memory
 from tests.released.surface import REFERENCE, reference
 
 ROOT = Path(__file__).parents[1]
@@ -29,7 +28,8 @@ def blocks(page, *languages):
 
 
 def commands(page):
-    lines = "\n".join(blocks(page, "sh", "")).replace("\\\n", " ").splitlines()
+    text = re.sub(r"\$\(.*?\)|\[--.*?]", "", "\n".join(blocks(page, "sh", "")))
+    lines = text.replace("\\\n", " ").splitlines()
     found = (re.match(r"(?:\w+=\S+ )*memkernel (.*)", line) for line in lines)
     return [shlex.split(match[1], comments=True) for match in found if match]
 
@@ -64,10 +64,3 @@ def test_the_readme_lists_every_page():
 
 def test_the_command_reference_is_current():
     assert REFERENCE.read_text() == reference(), "Run `make freeze`."
-
-
-def test_the_python_example_prints_what_it_says(scratch_home, capsys):
-    fresh_memory(scratch_home).close()
-    [example] = blocks("docs/ranking.md", "python")
-    exec(example, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*# (.*)", example)

@@ -10,7 +10,7 @@ from memkernel.cli.connect import require_local
 from memkernel.cli.output import Json, print_json
 from memkernel.errors import InputError
 
-File = Annotated[Path, typer.Argument(metavar="FILE")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, which is one SQLite file.")]
 
 
 def backup(file: File, as_json: Json = False) -> None:
