@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from memkernel.client import Client
     from memkernel.knowledge.tokens import Tokens
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="It is on all that the token writes.")]
+Name = Annotated[
+    str, typer.Argument(metavar="NAME", help="The token's name, which marks all that it writes.")
+]
 
 
 def serve(

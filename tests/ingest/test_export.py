@@ -115,8 +115,8 @@ def test_a_new_table_needs_a_decision_on_export():
         "attempts examples facts found_kernels kernels motif_versions motifs suggestions tasks"
     )
     derived = (
-        "block_terms blocks credits descriptions observation_groups observations tallies totals "
-        "vectors"
+        "block_terms blocks credits descriptions group_marks observation_groups observations "
+        "tallies totals vectors"
     )
     local = "clock jobs settings sources tokens"
     assert set(Row.metadata.tables) == set(f"{exported} {derived} {local}".split())
