@@ -63,7 +63,12 @@ def test_a_gain_becomes_a_motif_and_setbacks_become_pitfalls_of_a_resized_copy(m
 def test_a_resized_copy_gets_the_whole_recipe_in_its_second_attempt(memory):
     with Harness(TANH, "tanh") as harness:
         first = optimize(harness, memory, Rewriter(harness, Moves(memory)), Budget(6))
-    recipe = [motif for leader in first.leaders for motif in leader.applied]
+    # Not `first.best`: a sibling within its noise may have the lower latency.
+    step = memory.suggest(task=first.task, hardware=first.hardware, language="c").kernels[0]
+    recipe = []
+    while step.parent:
+        recipe[:0] = step.applied
+        step = memory.attempt(step.parent)
     assert recipe
     assert len({fingerprint(a.source) for a in first.attempts}) == len(first.attempts)
     with Harness(TANH, "again", sizes={"rows": 300}) as harness:

@@ -173,10 +173,10 @@ def test_killing_a_replica_under_load_moves_its_job_to_the_other(team, tmp_path)
         assert sum(starts(replica, job) for replica in team.replicas) == 1
     # Interpreted, so that it ends without waiting for torch.compile.
     work = {"kind": "optimize", "problem": PROBLEMS["relu"], "language": "triton", "budget": 1}
-    job = team.clients[0].submit(work)
-    until(team.clients[0], job.id, lambda job: "attempt 1 of 1" in job.progress)
-    doomed, survivor = sorted(team.replicas, key=lambda replica: -starts(replica, job))
     with load(team, "replica"):
+        job = team.clients[0].submit(work)
+        until(team.clients[0], job.id, lambda job: "attempt 1 of 1" in job.progress)
+        doomed, survivor = sorted(team.replicas, key=lambda replica: -starts(replica, job))
         doomed.process.kill()
     with survivor.client() as client:
         best = until(client, job.id).result["best"]
