@@ -1,6 +1,8 @@
 """A task's attempts, in groups whose latencies may be compared, and the best of each."""
 
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, get_args
@@ -14,15 +16,17 @@ from memkernel.knowledge.database import rows_among, run
 from memkernel.knowledge.hardware import read_hardware, spelling
 from memkernel.knowledge.tables import AttemptRow
 from memkernel.records import Attempt, Trust
-from memkernel.retrieval.neighbours import _leader_first
 
 _CONTENDERS = 20
+_LUCK = 1.5  # How far apart two runs may time one kernel.
 _ROW: Any = AttemptRow
 _HARDWARE = _ROW.report["hardware"].as_string()
 # A second measurement stands in place of the first.
 _THREADS = func.coalesce(
     *(cast(c["measurement", "threads"].as_string(), String) for c in (_ROW.standing, _ROW.report))
 )
+_CONFIRMED = _ROW.standing["verdict"].as_string().label("confirmed")
+CONTEST = _ROW.id, _ROW.parent, _ROW.trust, _ROW.outcome, _ROW.setback, _ROW.latency_ms, _CONFIRMED
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ def later(session: Session, group: Group, id: str) -> int | None:
 
 
 def best(session: Session, group: Group) -> Attempt | None:
-    """Of the timed attempts with the highest trust, the leader by the rule that `suggest` uses."""
+    """Of the timed attempts with the highest trust, the leader."""
     return _best(session, group.conditions)
 
 
@@ -95,22 +99,35 @@ def best_on(session: Session, task: str, device: str) -> Attempt | None:
 
 
 def _best(session: Session, conditions: tuple[Any, ...]) -> Attempt | None:
-    brief = _ROW.id, _ROW.parent, _ROW.trust, _ROW.outcome, _ROW.setback, _ROW.latency_ms
-    timed = select(*brief).where(*conditions, *_passing(), _ROW.latency_ms > 0)
+    timed = select(*CONTEST).where(*conditions, *passing(), _ROW.latency_ms > 0)
     timed = timed.order_by(_ROW.latency_ms, _ROW.seq.desc()).limit(_CONTENDERS)
     for trust in get_args(Trust):
         if rows := run(session, timed.where(_ROW.trust == trust)):
-            return attempts.view(session, session.get_one(AttemptRow, _leader_first(rows)[0].id))
+            return attempts.view(session, session.get_one(AttemptRow, leader_first(rows)[0].id))
     return None
 
 
+def leader_first(rows: Sequence[Any]) -> list[Any]:
+    """A comparison in turns outranks a lower latency, which may be a quiet moment's luck.
+
+    So does a run's final check: its best was timed against the one before, if not its parent.
+    """
+    peers = [row for row in rows if row.trust == rows[0].trust]
+    beaten = {row.parent for row in peers if row.outcome == "faster"}
+    gains = (r for r in peers if r.outcome in ("faster", None) or (r.confirmed and not r.setback))
+    leader = next((row for row in gains if row.id not in beaten), rows[0])
+    if (leader.latency_ms or math.inf) > _LUCK * (rows[0].latency_ms or math.inf):
+        leader = rows[0]
+    return [leader, *(row for row in rows if row is not leader and not row.setback)]
+
+
 def last_passed(session: Session, group: Group) -> Attempt | None:
-    query = select(_ROW).where(*group.conditions, *_passing()).order_by(_ROW.seq.desc()).limit(1)
+    query = select(_ROW).where(*group.conditions, *passing()).order_by(_ROW.seq.desc()).limit(1)
     return next(iter(attempts.views(session, run(session, query))), None)
 
 
 @cache
-def _passing() -> tuple[Any, ...]:
+def passing() -> tuple[Any, ...]:
     """Less any whose kernel the harness has found wrong."""
     other: Any = aliased(AttemptRow)
     refuted = exists().where(

@@ -1,13 +1,11 @@
 """The best kernels known for a task or its nearest, and the pitfalls met there."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, get_args
 
 from sqlalchemy import bindparam, exists, func, select
-from sqlalchemy.orm import aliased
 from sqlmodel import Session, col
 
 from memkernel.knowledge import attempts
@@ -16,6 +14,7 @@ from memkernel.knowledge.descriptions import TASKS
 from memkernel.knowledge.hardware import read_hardware
 from memkernel.knowledge.tables import AttemptRow, TaskRow
 from memkernel.records import Attempt, Language
+from memkernel.retrieval.comparable import CONTEST, leader_first, passing
 from memkernel.retrieval.embedding import Vectors
 from memkernel.retrieval.question import Reading
 from memkernel.retrieval.search import Search
@@ -24,7 +23,6 @@ _KERNELS, _PITFALLS = 5, 10
 _TASKS = 5
 _PER_TASK = 20
 _RELATED = 0.5  # The least similarity at which another task's kernels are worth showing.
-_LUCK = 1.5  # How far apart two runs may time one kernel.
 # With neither source nor params, nothing says that two attempts ran the same kernel.
 _BLANK = {attempts.kernel_id(one, blank, {}) for one in get_args(Language) for blank in (None, "")}
 _STANDING = (
@@ -105,43 +103,22 @@ def _by_device(session: Session, task: str, reading: Reading) -> list[list[Brief
     lists = defaultdict(list)
     for row in run(session, _fastest(), task=task, languages=reading.languages):
         lists[row.device].append(row)
-    return [_leader_first(rows) for rows in lists.values()]
+    return [leader_first(rows) for rows in lists.values()]
 
 
 @cache
 def _fastest() -> Any:
     """A task's best attempts on each device, less any whose kernel the harness found wrong."""
     row: Any = AttemptRow
-    other: Any = aliased(AttemptRow)
-    refuted = exists().where(
-        other.kernel == row.kernel,
-        other.task == row.task,
-        other.device == row.device,
-        other.verdict.in_(("incorrect", "rejected")),
-        other.trust == "verified",
-        ~other.retracted,
-    )
     order = row.trust != "verified", row.latency_ms.nulls_last(), row.seq.desc()
     place = func.row_number().over(partition_by=row.device, order_by=order).label("place")
-    passed = row.task == bindparam("task"), row.verdict == "passed", *_STANDING, ~refuted
+    passed = row.task == bindparam("task"), *_STANDING, *passing()
     ranked = select(row.id, place).where(*passed).subquery()
     hardware = row.report["hardware"].as_string().label("hardware")
     eager = row.standing["speedup", "eager"].as_float().label("eager")
-    about = row.id, row.task, row.kernel, row.device, row.parent, hardware
-    query = select(*about, row.trust, row.outcome, row.setback, row.latency_ms, eager)
+    query = select(*CONTEST, row.task, row.kernel, row.device, hardware, eager)
     query = query.join(ranked, ranked.c.id == row.id).where(ranked.c.place <= _PER_TASK)
     return query.order_by(row.device, ranked.c.place)
-
-
-def _leader_first(rows: Sequence[Brief]) -> list[Brief]:
-    """A comparison in turns outranks a lower latency, which may be a quiet moment's luck."""
-    peers = [row for row in rows if row.trust == rows[0].trust]
-    beaten = {row.parent for row in peers if row.outcome == "faster"}
-    leaders = (r for r in peers if r.id not in beaten and r.outcome in ("faster", None))
-    leader = next(leaders, rows[0])
-    if (leader.latency_ms or math.inf) > _LUCK * (rows[0].latency_ms or math.inf):
-        leader = rows[0]
-    return [leader, *(row for row in rows if row is not leader and not row.setback)]
 
 
 def _kinship(hardware: str, reading: Reading) -> int:

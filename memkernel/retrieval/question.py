@@ -1,5 +1,6 @@
 """What `suggest` was asked, and what follows from it."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import get_args
@@ -26,6 +27,10 @@ _LANGUAGES: dict[str | None, tuple[Language, ...]] = {
     "cpu": ("c", "torch"),
     "gpu": ("triton", "cuda", "torch"),
 }
+_SPEED = re.compile(r"(?i)\b(slow(er|ly)?|faster|speed ?(it )?up|optimi[sz]e)\b")
+_FAULT = re.compile(
+    r"\b(nans?\b|inf\b|error|wrong|incorrect|differ|fail|crash|hang)", re.IGNORECASE
+)
 _MOST_EMBEDDED = 2000  # Characters; the model reads only its first 256 tokens anyway.
 
 
@@ -44,6 +49,7 @@ class Reading:
     description: str  # What to embed.
     repair: str | None  # The id that a fix for this error has, if one has been learned.
     worded: bool  # Whether the asker described the problem, so that relevance comes first.
+    for_speed: bool  # Whether the words ask for speed, and tell of no fault.
     on_topic: bool  # Whether it is surely about kernels. If not, only its words can show that.
 
 
@@ -89,6 +95,7 @@ def read_question(question: Question, parent: Attempt | None) -> Reading:
         description=description[:_MOST_EMBEDDED],
         repair=learned_id(language, signature(error)) if error and language else None,
         worded=bool(words),
+        for_speed=bool(_SPEED.search(words)) and not _FAULT.search(words),
         on_topic=bool(
             declared or kernel_like or has_jargon(f"{words} {error or ''}"[:_MOST_EMBEDDED])
         ),

@@ -16,6 +16,7 @@ _COMMON = {"has:loop"}  # These say nothing of what to do.
 _PRECEDENT = 0.15  # For each e-fold more examples whose kernel was like this one.
 _PRIORITY = 0.15  # For each step of a technique's priority. It fades as the motif is tried.
 _SAME_ERROR = 10.0  # For the fix that was learned from this very error.
+_NO_FAULT = 5.0  # Against a repair, when the words ask for speed.
 _REPLAYS = 0.5  # For a learned pattern that is found in the kernel.
 _PATIENCE = 20  # Being ignored this often for each use costs half of `_MOST_NEGLECT`.
 _MOST_NEGLECT = 0.7
@@ -59,6 +60,7 @@ def score(reading: Reading, tags: list[str], card: Card, q: Q, similarity: float
         + _PRECEDENT * math.log1p(_precedents(tags, card))
         + _PRIORITY * (technique.priority if technique else 0) / (1 + used)
         + _SAME_ERROR * (motif.id == reading.repair)
+        - _NO_FAULT * (motif.stage == "repair" and reading.for_speed)
         + _REPLAYS * bool(replays(reading, motif))
         - _MOST_NEGLECT * ignored / (ignored + _PATIENCE * (1 + used))
     )

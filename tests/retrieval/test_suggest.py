@@ -1,7 +1,7 @@
 import pytest
 
 from memkernel import InputError, NotFoundError, Task
-from memkernel.records import Profile
+from memkernel.records import Profile, Result
 from tests.knowledge.builders import (
     CPU,
     NARROWED,
@@ -31,6 +31,12 @@ def test_a_text_gets_what_it_asks_about_before_what_usually_wins(memory):
     }.items():
         assert shown(memory, text, language="c", k=1) == [motif]
     assert shown(memory, "a recipe for sourdough bread") == []
+
+
+def test_repairs_give_way_when_the_words_ask_for_speed(memory):
+    slow = memory.suggest("softmax in C is slow, expf in the inner loop", language="c", k=3)
+    assert {item.motif.stage for item in slow.items} == {"refine"}
+    assert "c-exp-overflow" in shown(memory, "my faster softmax gives NaN", language="c", k=2)
 
 
 def test_preconditions_language_and_stage_narrow_the_motifs(memory):
@@ -99,6 +105,14 @@ def test_a_lucky_latency_or_a_bare_claim_is_not_the_best(memory):
     memory.record(child(best, 1.2, noise=1.3, source=NARROWED))
     memory.record(bare(source="claimed", latency_ms=0.001))
     assert memory.suggest(task=SOFTMAX).kernels[0] == best
+
+
+def test_the_kernel_that_a_run_confirmed_is_the_best(memory):
+    gain = memory.record(child(memory.record(draft()), 4))
+    report = child(gain, 1.2, noise=1.3, source=NARROWED)
+    chosen = memory.record(report)
+    memory.confirm(chosen.id, Result(**report.model_dump(include=set(Result.model_fields))))
+    assert memory.suggest(task=SOFTMAX).kernels[0].id == chosen.id
 
 
 def test_a_kernel_later_found_wrong_is_not_offered(memory):
