@@ -51,6 +51,7 @@ def folder(tmp_path, scratch_home, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.usefixtures("without_torch_compile")
 @pytest.mark.parametrize("page", [page for page in sorted(PAGES) if runnable(page)])
 def test_its_commands_succeed(page, folder):
     for line in runnable(page):
