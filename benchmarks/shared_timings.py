@@ -18,6 +18,7 @@ from sizes import reduced
 
 from memkernel.agent.draft import draft_c
 from memkernel.code.source import fingerprint
+from memkernel.harness.machine import cpu_facts, cpu_name
 from memkernel.harness.session import Harness
 from memkernel.harness.statistics import Estimate
 from memkernel.records import Comparison, Kernel, Result, Task
@@ -36,6 +37,9 @@ class Timings(ExitStack):
         self._open: tuple[Problem, Harness] | None = None
         path.touch()
         self._known = dict(map(json.loads, path.read_text(encoding="utf-8").splitlines()))
+        here = [cpu_name(), cpu_facts()]
+        if (there := self.get("machine", lambda: here)) != here:
+            raise SystemExit(f"{path} was measured on another CPU, {there}; name a new file")
 
     def get(self, about: object, measure: Callable[[], Any]) -> Any:
         key = hashlib.sha256(json.dumps(about).encode()).hexdigest()

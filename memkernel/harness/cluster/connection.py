@@ -121,9 +121,9 @@ class Connection:
 @contextmanager
 def connect(address: str) -> Iterator[Connection]:
     # Or workers would import from this folder, outside the sandbox, and it may hold problems.
-    job = None if "://" in address else JobConfig(_client_job=True)
+    job: dict[str, Any] = {} if "://" in address else {"job_config": JobConfig(_client_job=True)}
     try:
-        ray.init(address, job_config=job, log_to_driver=False, logging_level=logging.ERROR)
+        ray.init(address, **job, log_to_driver=False, logging_level=logging.ERROR)
     except (RayError, ConnectionError, RuntimeError, ValueError, ImportError) as error:
         ray.shutdown()
         hint = "" if "://" in address else "; from outside the cluster, use ray://HOST:10001"
