@@ -30,7 +30,6 @@ from pathlib import Path
 from unittest.mock import patch
 
 from replay_baselines import BASELINES, Config, Step
-from threadpoolctl import threadpool_limits
 
 from memkernel import Memory, Report, Task
 from memkernel.retrieval import learning
@@ -164,7 +163,7 @@ def play(policy, table: Table, config: Config, attempts: int) -> list[float]:
 def run(name: str, kernels: list[Path], seed: int, filled: Path | None) -> dict[str, Score]:
     """Kernels that share a memory take turns, a task at a time."""
     scores: dict[str, Score] = defaultdict(Score)
-    with tempfile.TemporaryDirectory() as home, threadpool_limits(1):
+    with tempfile.TemporaryDirectory() as home:
         if filled:
             shutil.copytree(filled, home, dirs_exist_ok=True)
         with Memory(home) as memory:

@@ -1,7 +1,7 @@
 """How alike two configs are taken to be, and two places where they run, before any evidence."""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,32 +35,31 @@ class Place(NamedTuple):
     names: tuple[str, ...]  # Of the params.
 
 
-def distances(rows: Sequence[Params], columns: Sequence[Params]) -> Floats:
-    """Summed over params. Every column must be among the rows."""
-    total = np.zeros((len(rows), len(columns)))
-    names = sorted({name for params in rows for name in params})
-    for start in range(0, len(names), _AT_ONCE):
+def distances(configs: Sequence[Params], columns: Integers) -> tuple[Floats, int]:
+    """From every config to those at `columns`, summed over params; and the number of params."""
+    total = np.zeros((len(configs), len(columns)))
+    names = sorted(set().union(*configs))
+    table = zip(*(map(params.get, names) for params in configs), strict=True)
+    varied = [values for values in table if values.count(values[0]) < len(values)]
+    for start in range(0, len(varied), _AT_ONCE):
         left, right = [], []
-        for name in names[start : start + _AT_ONCE]:
-            codes: dict[float | str | None, int] = {}
-            across = [codes.setdefault(params.get(name), len(codes)) for params in columns]
-            known = len(codes)
-            down = [codes.setdefault(params.get(name), len(codes)) for params in rows]
-            left.append(_between(list(codes), known)[down])
-            right.append(np.eye(known)[:, across])
-        total += np.hstack(left) @ np.vstack(right)
-    return total
+        for values in varied[start : start + _AT_ONCE]:
+            codes = numbered(values)
+            used = np.flatnonzero(np.bincount(codes[columns]))
+            left.append(_between(list(dict.fromkeys(values)), used)[codes])
+            right.append(used[:, None] == codes[columns])
+        total += np.hstack(left) @ np.vstack(right, dtype=float)
+    return total, len(names)
 
 
-def _between(values: list[float | str | None], known: int) -> Floats:
+def _between(values: list[float | str | None], known: Integers) -> Floats:
     logs = np.array([_log(value) for value in values])
     whole = logs == logs.round()
-    far = np.nan_to_num(1 - np.exp(-abs(logs[:, None] - logs[:known])), nan=1)
-    numbers = ~np.isnan(logs[:, None] + logs[:known])
-    aligned = (whole[:, None] != whole[:known]) | ~numbers
-    return np.asarray(
-        (_DIFFERENT + _FAR * far + _ALIGNED * aligned) * (1 - np.eye(len(values), known))
-    )
+    far = 1 - np.exp(-abs(logs[:, None] - logs[known]))
+    apart = _DIFFERENT + _FAR * far + _ALIGNED * (whole[:, None] != whole[known])
+    apart = np.fmin(apart, 1)  # What is not a positive number has no log.
+    apart[known, np.arange(len(known))] = 0
+    return np.asarray(apart)
 
 
 def _log(value: float | str | None) -> float:
@@ -69,19 +68,21 @@ def _log(value: float | str | None) -> float:
 
 def covariance(distance: Floats, params: int) -> Floats:
     """Of the log speeds of configs with so many params."""
-    combined = _COMBINED**2 * np.exp(-_FADE * distance)
-    return np.asarray(combined + _ALONE**2 * (params - distance) + _QUIRK**2 * (distance == 0))
+    total = np.exp(-_FADE * distance + math.log(_COMBINED**2))
+    total += _ALONE**2 * (params - distance)
+    total[distance == 0] += _QUIRK**2
+    return np.asarray(total)
 
 
-def numbered(things: Iterable[Hashable]) -> Integers:
+def numbered(things: Sequence[Hashable]) -> Integers:
     """Equal things get the same number, counting from 0."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(thing, len(numbers)) for thing in things], np.int64)
+    numbers = {thing: number for number, thing in enumerate(dict.fromkeys(things))}
+    return np.fromiter(map(numbers.__getitem__, things), np.int64, len(things))
 
 
 def kinship(places: Sequence[Place]) -> Floats:
     def same(field: str) -> Floats:
-        codes = numbered(getattr(place, field) for place in places)
+        codes = numbered([getattr(place, field) for place in places])
         return np.asarray(codes[:, None] == codes, float)
 
     apart = 1 - same("dtype")

@@ -16,14 +16,15 @@ from memkernel.knowledge.tags import main_family, task_tags
 from memkernel.records import Attempt, Language, Params, Q, Ranked, Task
 from memkernel.retrieval import groups, toolchains, weights
 from memkernel.retrieval.covariance import Place
+from memkernel.retrieval.process import one_thread
 from memkernel.retrieval.surface import Step, forecast
 
 _NOISE = 0.03  # Of a verified log speedup. Far less than a motif's, as the config says it all.
 _EDITED = 0.4  # The deviation that is added if the code changed too,
 _OUTDATED = 0.15  # or if the toolchain has since been upgraded.
-_MOST_STEPS = 400  # A forecast's cost grows as the cube of this.
+_MOST_STEPS = 200  # A forecast's cost grows as the cube of this.
 # How many of them may come from each of the circles in `_marks`.
-_QUOTAS = (48, 160, 64, 48, _MOST_STEPS, 96, 32)
+_QUOTAS = (32, 80, 32, 24, _MOST_STEPS, 48, 16)
 _MOST_EXTENTS = 8
 _UNCHANGED = Q(speedup=1, low=1, high=1, p_valid=1)
 
@@ -69,7 +70,9 @@ def rank(
     names = set(chain(*configs))
     place = _place(task, task_id(task), hardware, parent.source if parent else None, names)
     quotas = list(zip(_marks(task, language, place, old), _QUOTAS, strict=True))
-    outlook = forecast(_steps(groups.marked(session, quotas, _MOST_STEPS)), place, old, configs)
+    steps = _steps(groups.marked(session, quotas, _MOST_STEPS))
+    with one_thread():
+        outlook = forecast(steps, place, old, configs)
     scored = [
         (0, _UNCHANGED) if config == old else found
         for config, found in zip(configs, outlook, strict=True)

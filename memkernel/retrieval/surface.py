@@ -26,7 +26,7 @@ _SPREAD, _SPREAD_WEIGHT = 0.5, 2  # A guess at errors as a share of the expected
 _LEAST_NOISE = 0.04
 _BOLDNESS = 0.7  # At the prior's full width, a short run would do nothing but explore.
 _LEADERS, _AIM = 8, 0.7  # A step towards the best configs earns a share of what they would gain.
-_USUALLY_VALID, _VALIDITY_NOISE = 0.85, 0.5
+_USUALLY_VALID, _GUESS, _VALIDITY_FADE = 0.85, 0.2, 2
 _UNKNOWN_LEVEL = 100.0  # The variance of a series' log latency, which is only an offset.
 _ORIGINS = 200
 
@@ -57,8 +57,9 @@ def forecast(
     seen = [params for _, params in configs.values()]
     asked = [*candidates, parent] if parent else candidates
     origin = slice(-1, None) if parent else slice(0, None, len(asked) // _ORIGINS + 1)
-    width = len({name for params in (*seen, *asked) for name in params})
-    apart = distances([*seen, *asked], seen)
+    columns = np.r_[: len(seen), len(seen) + np.arange(len(asked))[origin]]
+    apart, width = distances([*seen, *asked], columns)
+    apart, own = apart[:, : len(seen)], covariance(apart[len(seen) :, len(seen) :], width)
     prior, kin = covariance(apart, width), kinship(list(places))
     timed = np.array([step.gain is not None for step in steps], np.bool_)
     fit = _Fit([s for s in steps if s.gain is not None], table[timed], prior[: len(seen)], kin)
@@ -68,12 +69,11 @@ def forecast(
     lag = max(fit.best[0] - float(base @ fit.linear), 0) if timed.any() else 0
     here -= base
     gaps, mean = np.split(here @ fit.weights, [len(seen)])
-    own = covariance(distances(asked, asked[origin]), width)
     variance = covariance(np.zeros(1), width) - 2 * own.mean(axis=1) + own[origin].mean()
     explained = np.square(here[len(seen) :] @ fit.root.T).sum(axis=1)
     deviation = np.sqrt(np.maximum(variance * kin[0, 0] - explained, 0) + _LEAST_NOISE**2)
     ahead = _ahead(gaps, apart[len(seen) :]) if parent and seen else np.zeros(len(asked))
-    valid = _validity(steps, table, apart, kin)
+    valid = _validity(steps, table, apart[len(seen) :], kin)
     promise = valid * _improvement(mean, _BOLDNESS * deviation, ahead)
     reach = Z80 * fit.spread(kin[0, fit.place] / kin[0, 0]) * deviation
     logs = (_expand(lag, mean + step).tolist() for step in (-reach, 0, reach))
@@ -91,10 +91,10 @@ class _Fit:
         with_steps = self.across(prior)
         gram = self.across(with_steps.T.copy()) * kin[self.place][:, self.place]
         if not paired.all():
-            series = numbered((step.place, step.reporter, step.series) for step in steps)
+            series = numbered([(step.place, step.reporter, step.series) for step in steps])
             gram += _UNKNOWN_LEVEL * ((series[:, None] == series) & ~paired)
             gains -= _means(series, gains) * ~paired
-        reporters = numbered(step.reporter for step in steps)
+        reporters = numbered([step.reporter for step in steps])
         noise = np.array([step.variance for step in steps])
         doubt = np.full(len(steps), _SUSPICION**2 * reporters.any())
         for _ in range(_ROUNDS if reporters.any() else 1):
@@ -156,10 +156,9 @@ def _improvement(mean: Floats, deviation: Floats, ahead: Floats) -> Floats:
 def _validity(steps: Sequence[Step], table: Integers, apart: Floats, kin: Floats) -> Floats:
     """It depends on where a step arrives, not on where it began."""
     place, _, new = table.T
-    near = np.exp(-apart / 2).take(new, axis=1)
-    gram = near[new] * kin[place][:, place] + _VALIDITY_NOISE * np.eye(len(steps))
-    weights = np.linalg.solve(gram, np.array([step.valid for step in steps]) - _USUALLY_VALID)
-    chance: Floats = _USUALLY_VALID + near[apart.shape[1] :] @ (weights * kin[0, place])
+    weights = np.exp(-_VALIDITY_FADE * apart.take(new, axis=1)) * kin[0, place] ** 2
+    valid = weights @ np.array([step.valid for step in steps], float)
+    chance: Floats = (valid + _USUALLY_VALID * _GUESS) / (weights.sum(axis=1) + _GUESS)
     return chance.clip(0.02, 0.99)
 
 

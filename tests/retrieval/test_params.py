@@ -6,8 +6,10 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from memkernel.retrieval import covariance, surface
+from memkernel.retrieval.process import one_thread
 from tests.knowledge.builders import SOFTMAX, bare, child, draft, fresh_memory
 
 WHERE = {"hardware": "H100", "language": "triton"}
@@ -104,3 +106,15 @@ def test_any_steps_give_an_ordered_forecast_whatever_their_order(seen, parent, c
     again = surface.forecast(seen[::-1], HERE, parent, candidates)
     speedups = [[q.speedup for _, q in one] for one in (found, again)]
     assert speedups[0] == pytest.approx(speedups[1], rel=1e-3, abs=2e-4)
+
+
+def test_the_callers_blas_threads_are_given_back_however_forecasts_overlap():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        first, second = one_thread(), one_thread()
+        first.__enter__(), second.__enter__()
+        assert 1 in threads()
+        first.__exit__(None, None, None), second.__exit__(None, None, None)
+        assert threads() == {2}
