@@ -14,7 +14,9 @@ from memkernel.records import Z80, Attempt, Item, Kernel, Motif, Q, Suggestion
 
 _CANDIDATES = 30
 _MAX_LINEAGE = 200
-_SURE = 0.7  # With this chance of a gain, a rewrite is not worth an attempt of its own.
+# The least chances of a gain, to open a chain of rewrites and to join it. An untried motif's is
+# between them, so it joins a chain but opens none.
+_OPENS, _JOINS = 0.5, 0.4
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,27 @@ class Moves:
                 yield Proposal(kernel, item.motif.id, parent, followed, (item.motif.id,), q)
 
     def together(self, search: Search, parent: Attempt, suggestion: Suggestion) -> Proposal | None:
-        """In one step, all the rewrites that memory is sure of, if there are several."""
-        sure = [item.motif for item in suggestion.items if _chance_of_gain(item.q) >= _SURE]
-        kernel, applied = _apply(sure, kernel_of(parent))
+        """In one step, a rewrite that is likely to gain, and all that are not likely to lose.
+
+        Memory is asked again after each, since one rewrite opens the way to another.
+        """
+        kernel, applied, items = kernel_of(parent), list[str](), suggestion.items
+        while True:
+            bar = _JOINS if applied else _OPENS
+            likely = (i.motif for i in items if _chance_of_gain(i.q) >= bar)
+            steps = ((m.id, apply_motif(m, kernel)) for m in likely if m.id not in applied)
+            id, changed = next((step for step in steps if step[1]), ("", None))
+            if not changed:
+                break
+            kernel, applied = changed, [*applied, id]
+            items = self.memory.suggest(
+                task=search.task,
+                source=kernel.source,
+                profile=parent.profile,
+                hardware=search.hardware,
+                language=search.language,
+                k=_CANDIDATES,
+            ).items
         if len(applied) < 2 or search.earlier(kernel):
             return None
         return Proposal(kernel, " + ".join(applied), parent, suggestion.id, tuple(applied))
@@ -118,16 +138,11 @@ def _chance_of_gain(q: Q) -> float:
     return q.p_valid * NormalDist().cdf(math.log(q.speedup) / deviation)
 
 
-def _apply(motifs: list[Motif], kernel: Kernel) -> tuple[Kernel, list[str]]:
+def _replay(motifs: list[Motif], known: Attempt, kernel: Kernel) -> tuple[Kernel, list[str]]:
     applied = []
     for motif in motifs:
         if changed := apply_motif(motif, kernel):
             kernel = changed
             applied.append(motif.id)
-    return kernel, applied
-
-
-def _replay(motifs: list[Motif], known: Attempt, kernel: Kernel) -> tuple[Kernel, list[str]]:
-    kernel, applied = _apply(motifs, kernel)
     tuned = {k: v for k, v in known.params.items() if k in kernel.params and is_tunable(k)}
     return with_params(kernel, tuned), applied

@@ -12,7 +12,7 @@ from memkernel.records import Attempt, Kernel
 class Rewriter:
     """Starts from a draft or a given kernel, and changes the best so far one step at a time.
 
-    With `together`, a step may hold several rewrites that memory is sure of.
+    With `together`, a step may hold several rewrites that memory favours.
     """
 
     def __init__(

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from memkernel import Memory, Report, Task
+from memkernel.agent.builtin import apply_motif
 from memkernel.agent.moves import Moves
 from memkernel.agent.rewriter import Rewriter
 from memkernel.agent.search import Search
@@ -51,7 +52,18 @@ def test_proven_rewrites_share_an_attempt_and_go_singly_if_it_gains_nothing(memo
     teach(memory, {"c-threads": 1.8, "c-inline-maths": 3, "c-reuse": 0.9})
     search, rewriter = begin(memory)
     first = rewriter.propose(search)
-    assert first.applied == ("c-inline-maths", "c-threads")
+    assert first.applied[0] == "c-inline-maths"
+    assert "c-threads" in first.applied
+    assert "c-reuse" not in first.applied
     step = {"parent": first.parent.id, "applied": first.applied}
     search.add(record(memory, "new", first.kernel, latency_ms=11, **step))
     assert rewriter.propose(search).applied == ("c-inline-maths",)
+
+
+def test_an_untried_rewrite_joins_the_proven_one_that_opens_its_way(memory):
+    teach(memory, {"c-inline-maths": 3})
+    search, rewriter = begin(memory)
+    assert not apply_motif(memory.motif("c-prefetch"), PLAIN)
+    applied = rewriter.propose(search).applied
+    assert applied[0] == "c-inline-maths"
+    assert "c-prefetch" in applied
