@@ -63,7 +63,7 @@ def test_proven_rewrites_share_an_attempt_and_go_singly_if_it_gains_nothing(memo
 def test_an_untried_rewrite_joins_the_proven_one_that_opens_its_way(memory):
     teach(memory, {"c-inline-maths": 3})
     search, rewriter = begin(memory)
-    assert not apply_motif(memory.motif("c-prefetch"), PLAIN)
+    assert not apply_motif(memory.motif("c-reuse"), PLAIN)
     applied = rewriter.propose(search).applied
     assert applied[0] == "c-inline-maths"
-    assert "c-prefetch" in applied
+    assert "c-reuse" in applied
