@@ -18,7 +18,7 @@ QUIET = (
 )
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def site(tmp_path_factory):
     """Shared, so each test uses tasks of its own. It has a token and a client for each role."""
     fresh_memory(home := tmp_path_factory.mktemp("site")).close()
@@ -39,17 +39,17 @@ def visitor(url, token=None):
         yield http
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def chromium():
     playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("chromium is not installed")
-    # For this package alone: while it runs, no other test could start an event loop.
+    # For one module at a time: while it runs, no other test could start an event loop.
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=program, args=QUIET)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def window(chromium):
     page, seen = chromium.new_page(), SimpleNamespace(requests=[], complaints=[])
     page.set_default_timeout(20_000)

@@ -27,7 +27,7 @@ def serving(home, port=0, **variables):
             process.terminate()
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def service(tmp_path_factory):
     """Shared, so each test uses tasks of its own. It has a token and a client for each role."""
     fresh_memory(home := tmp_path_factory.mktemp("service")).close()
