@@ -30,7 +30,8 @@ def test_a_key_makes_a_retry_harmless(memory):
     assert memory.record(report, reporter="someone else").id != first.id
 
 
-@pytest.mark.parametrize("field", [{"parent": "a-0"}, {"suggestion": "s-0"}, {"applied": ["%"]}])
+# Not hex, so no prefix of a random id.
+@pytest.mark.parametrize("field", [{"parent": "a-x"}, {"suggestion": "s-x"}, {"applied": ["%"]}])
 def test_an_unknown_id_writes_nothing(memory, field):
     with pytest.raises(NotFoundError):
         memory.record(bare(**field))

@@ -149,7 +149,7 @@ def test_odd_questions_get_an_answer(memory):
     for asked in ({"source": "\0{{{"}, {"text": "é" * 100_000}, {"task": Task(name="?")}):
         assert memory.suggest(hardware="?", **asked).id.startswith("s-")
     with pytest.raises(NotFoundError):
-        memory.suggest("x", parent="a-0")
+        memory.suggest("x", parent="a-x")
 
 
 def test_a_starter_is_not_offered_to_a_kernel_that_has_it_everywhere(memory):
