@@ -51,7 +51,7 @@ def chromium():
 
 @pytest.fixture(scope="module")
 def window(chromium):
-    page, seen = chromium.new_page(), SimpleNamespace(requests=[], complaints=[], own=set())
+    page, seen = chromium.new_page(), SimpleNamespace(requests=[], complaints=[])
     page.set_default_timeout(20_000)
     page.on("request", lambda request: seen.requests.append(request.url))
     page.on("pageerror", lambda error: seen.complaints.append(str(error)))
@@ -73,12 +73,14 @@ def browse(window, site):
             page.request.post(
                 f"{server.url}/sign-in", form={"token": server.tokens[role]}, max_redirects=0
             )
-        seen.own.add(server.url + "/")  # Kept across tests, because an icon is fetched late.
+        browse.own.append(server.url + "/")
         browse.status = page.goto(server.url + path).status
         return page
 
+    browse.own = []
     yield browse
+    page.goto("about:blank")  # Or a late request, such as an icon's, would count in the next test.
     requests, complaints = seen.requests, seen.complaints
     seen.requests, seen.complaints = [], []
-    assert [url for url in requests if not url.startswith(tuple(seen.own))] == []
+    assert [url for url in requests if not url.startswith(tuple(browse.own))] == []
     assert complaints == []
