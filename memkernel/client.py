@@ -20,7 +20,6 @@ from memkernel.errors import (
 )
 from memkernel.messages import MAX_PAGE, Issued, Job, Page, Problem, Role, Work
 from memkernel.records import (
-    WINDOW,
     Added,
     Appraisal,
     Attempt,
@@ -32,19 +31,18 @@ from memkernel.records import (
     Lesson,
     Motif,
     Params,
-    Payoff,
     Profile,
     Ranked,
     Report,
     Result,
     Retracted,
-    Statistics,
     Suggestion,
     Task,
     Verdict,
     Wording,
 )
 from memkernel.settings import Settings
+from memkernel.summaries import WINDOW, Payoff, Statistics
 
 if TYPE_CHECKING:
     from memkernel.knowledge.entries import Entry

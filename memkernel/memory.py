@@ -17,8 +17,6 @@ from memkernel.knowledge.hardware import read_hardware
 from memkernel.knowledge.payoff import payoff
 from memkernel.knowledge.tables import AttemptRow, FoundRow, MotifRow
 from memkernel.records import (
-    MAX_WINDOW,
-    WINDOW,
     Added,
     Appraisal,
     Attempt,
@@ -31,14 +29,12 @@ from memkernel.records import (
     Motif,
     Name,
     Params,
-    Payoff,
     Profile,
     Ranked,
     Report,
     Result,
     Retracted,
     Source,
-    Statistics,
     Suggestion,
     Task,
     Text,
@@ -54,6 +50,7 @@ from memkernel.retrieval.search import Search
 from memkernel.retrieval.suggest import suggest
 from memkernel.retrieval.values import Values
 from memkernel.settings import Settings
+from memkernel.summaries import MAX_WINDOW, WINDOW, Payoff, Statistics
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 P = ParamSpec("P")

@@ -2,19 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from memkernel.records import (
-    BLAMELESS,
-    Attempt,
-    Evidence,
-    Payoff,
-    Profile,
-    Provenance,
-    Q,
-    Rate,
-    Series,
-    Task,
-    Value,
-)
+from memkernel.records import BLAMELESS, Attempt, Evidence, Profile, Provenance, Q, Task, Value
+from memkernel.summaries import Payoff, Rate, Series
 
 Baseline = Literal["parent", "eager", "compile"]
 Tone = Literal["good", "bad", "odd", "dim", ""]

@@ -8,7 +8,7 @@ from memkernel.cli.connect import open_memory
 from memkernel.cli.output import Json, print_json
 
 if TYPE_CHECKING:
-    from memkernel.records import Calibration, Payoff, Series
+    from memkernel.summaries import Calibration, Payoff, Series
 
 _EMPTY = """\
 Nothing to judge yet. Run `memkernel optimize PROBLEM.py`, or have your own agent record its \

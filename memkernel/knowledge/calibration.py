@@ -11,7 +11,8 @@ from sqlmodel import Session
 
 from memkernel.knowledge.database import rows_among
 from memkernel.knowledge.tables import CreditRow, SuggestionRow
-from memkernel.records import Calibration, Q, Rate
+from memkernel.records import Q
+from memkernel.summaries import Calibration, Rate
 
 _MOST = 2000  # Attempts. A logged suggestion is large, and more would add little precision.
 _FEWEST = 20

@@ -6,7 +6,7 @@ from sqlalchemy import func
 from sqlmodel import Session, col, select
 
 from memkernel.knowledge.tables import AttemptRow, FoundRow, MotifRow, Row, SuggestionRow, TaskRow
-from memkernel.records import Statistics
+from memkernel.summaries import Statistics
 
 _BY = {"verdicts": "verdict", "trust": "trust", "devices": "device", "reporters": "reporter"}
 

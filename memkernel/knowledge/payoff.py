@@ -11,7 +11,8 @@ from memkernel.knowledge.calibration import calibration
 from memkernel.knowledge.database import rows_among, run
 from memkernel.knowledge.tables import AttemptRow, TaskRow
 from memkernel.knowledge.trends import Search, series
-from memkernel.records import BLAMELESS, SWEEP, Payoff
+from memkernel.records import BLAMELESS, SWEEP
+from memkernel.summaries import Payoff
 
 _MOST_GAIN = math.log(1000)  # So that one absurd report cannot overflow the figures.
 _COLUMNS = "id seq created task device language stage parent suggestion verdict trust outcome"

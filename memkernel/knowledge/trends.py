@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import pairwise
 from typing import Literal
 
-from memkernel.records import Period, Series
+from memkernel.summaries import Period, Series
 
 _FEWEST = 8  # Searches, for an interval. A trend needs as many in each half.
 _T95 = 2.36  # Student's t for so few; for more it errs on the side of claiming nothing.

@@ -7,8 +7,6 @@ from pydantic import Field
 
 from memkernel.messages import MAX_BATCH, Ask, Page, Rank, Retraction
 from memkernel.records import (
-    MAX_WINDOW,
-    WINDOW,
     Added,
     Appraisal,
     Attempt,
@@ -19,12 +17,10 @@ from memkernel.records import (
     Language,
     Lesson,
     Motif,
-    Payoff,
     Ranked,
     Record,
     Report,
     Result,
-    Statistics,
     Suggestion,
     Verdict,
     Wording,
@@ -41,6 +37,7 @@ from memkernel.service.parts import (
     example,
     page,
 )
+from memkernel.summaries import MAX_WINDOW, WINDOW, Payoff, Statistics
 
 router = APIRouter(prefix="/v1")
 Signable = TypeVar("Signable", Lesson, FoundKernel)

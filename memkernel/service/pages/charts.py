@@ -10,9 +10,10 @@ from typing import NamedTuple, get_args
 from memkernel import phrases
 from memkernel.knowledge.attempts import failed, outcome
 from memkernel.knowledge.history import Trial
-from memkernel.records import Attempt, Q, Series, Trust
+from memkernel.records import Attempt, Q, Trust
 from memkernel.service.pages.scales import Log, Slots
 from memkernel.service.pages.tree import Node
+from memkernel.summaries import Series
 
 _TRUSTS: tuple[Trust, ...] = get_args(Trust)
 _ROOF = "flops", "bytes", "bytes_per_second", "flops_per_second"

@@ -10,11 +10,11 @@ from fastapi import APIRouter, Request, Response
 from memkernel.knowledge import catalogue
 from memkernel.memory import Memory
 from memkernel.messages import Job
-from memkernel.records import Payoff, Statistics
 from memkernel.service.access import Access
 from memkernel.service.pages.paging import SIZE, Rows
 from memkernel.service.pages.rendering import page
 from memkernel.service.parts import Offset, Reader
+from memkernel.summaries import Payoff, Statistics
 
 router = APIRouter()
 _FEW = 8
