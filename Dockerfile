@@ -25,7 +25,7 @@ COPY . /src
 RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[postgres,ray]"
 
 # Outside the volume, which would hide it.
-RUN python -c "from memkernel.retrieval.embedding import load_encoder; \
+RUN python -c "from memkernel.retrieval.vectors.embedding import load_encoder; \
 from memkernel.settings import Settings; load_encoder(Settings().embedding_model)" \
     && chmod -R a+rX "$HF_HOME"
 

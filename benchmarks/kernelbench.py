@@ -19,14 +19,14 @@ from typing import Any
 
 from sizes import reduced
 
+from memkernel.agent import builtin
 from memkernel.agent.budget import Budget
-from memkernel.agent.draft import DRAFTERS
 from memkernel.agent.loop import Observer, optimize
 from memkernel.agent.moves import Moves
 from memkernel.agent.rewriter import Rewriter
-from memkernel.agent.search import Proposal, Search
+from memkernel.agent.run import Proposal, Run
 from memkernel.errors import MemkernelError
-from memkernel.harness.session import Harness
+from memkernel.harness.problem_file import Harness
 from memkernel.memory import Memory
 from memkernel.records import Attempt, Result
 
@@ -50,7 +50,7 @@ class Clock(Observer):
         self.since = time.monotonic()
         self.attempts: list[Row] = []
 
-    def recorded(self, search: Search, proposal: Proposal, attempt: Attempt) -> None:
+    def recorded(self, search: Run, proposal: Proposal, attempt: Attempt) -> None:
         now = time.monotonic()
         self.attempts.append(
             {
@@ -70,7 +70,7 @@ def holds_generated_code(result: Result) -> bool:
 
 
 def draft(harness: Harness) -> Row:
-    kernel = DRAFTERS[harness.language](harness.task, harness.graph())
+    kernel = builtin.draft(harness)
     if kernel.language == "torch" and harness.language == "triton":
         return {"verdict": None, "status": "nothing was generated"}
     result = harness.verify(kernel, timed=False)

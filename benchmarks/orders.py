@@ -15,7 +15,7 @@ from shared_timings import Problem, compare, identity
 from memkernel.agent.builtin import apply_motif, variants
 from memkernel.code.source import read_kernel
 from memkernel.code.techniques import TECHNIQUES
-from memkernel.knowledge.tags import Situation
+from memkernel.knowledge.situation import Situation
 from memkernel.memory import Memory
 from memkernel.records import Attempt, Kernel, Motif, Params, Result
 

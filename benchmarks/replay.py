@@ -32,7 +32,7 @@ from unittest.mock import patch
 from replay_baselines import BASELINES, Config, Step
 
 from memkernel import Memory, Report, Task
-from memkernel.retrieval import learning
+from memkernel.recording import record
 
 TASKS, ATTEMPTS, SHOWN = 8, 10, (3, 5, 10)
 REPORTERS, UNRELATED = 10, 50_000
@@ -254,7 +254,7 @@ def cost(kernels: list[Path], filled: Path) -> dict[int, dict[str, float]]:
                 with timed(times, Memory, "rank"):
                     policy.choose(config, draws.sample(table.working, 100))
                 new = draws.choice(table.neighbours(config))
-                with timed(times, Memory, "record"), timed(times, learning, "learn"):
+                with timed(times, Memory, "record"), timed(times, record, "learn"):
                     policy.learn(Step(config, new, None))
             times["update"] = times.pop("learn")
             found[size] = {call: round(statistics.median(ms), 2) for call, ms in times.items()}

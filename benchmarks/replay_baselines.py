@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memkernel.knowledge.hardware import read_hardware
+from memkernel.identity.hardware import read_hardware
 
 Config = tuple[float | str, ...]
 EXPLORE = 0.1

@@ -24,11 +24,11 @@ from unittest import mock
 from servers import environment
 
 from memkernel import Memory
-from memkernel.ingest import pairs
 from memkernel.ingest.intake import Options
+from memkernel.ingest.repositories import pairs
 from memkernel.ingest.run import ingest
-from memkernel.retrieval.embedding import load_encoder
 from memkernel.retrieval.question import Question, read_question
+from memkernel.retrieval.vectors.embedding import load_encoder
 from memkernel.settings import Settings
 
 TOP = 5

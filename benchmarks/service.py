@@ -35,10 +35,10 @@ from sqlmodel import select
 
 from memkernel import Client, Memory
 from memkernel.code.techniques import TECHNIQUES
-from memkernel.knowledge.database import Database
-from memkernel.knowledge.tables import DescriptionRow, VectorRow
-from memkernel.messages import MAX_BATCH
 from memkernel.records import Lesson, Report, Task
+from memkernel.records.service import MAX_BATCH
+from memkernel.store.database import Database
+from memkernel.store.tables import DescriptionRow, VectorRow
 
 OPS = """softmax log_softmax matmul bmm linear conv1d conv2d conv3d attention layer_norm rms_norm
 batch_norm group_norm max_pool2d avg_pool2d cumsum sum mean max argmax var logsumexp gather scatter
@@ -219,9 +219,9 @@ def mem0_times(store: Path, scratch: Path, texts: list[str]) -> np.ndarray | Non
             }
         )
         database = Database(store)
-        with database.read() as session:
+        with database.read() as db:
             query = select(DescriptionRow.text, VectorRow.vector).join(VectorRow)
-            rows = session.exec(query.where(DescriptionRow.partition != "tasks")).all()
+            rows = db.rows(query.where(DescriptionRow.partition != "tasks"))
         database.close()
         # One `add` shows what mem0 stores. The rest go in bulk, with the same model's vectors.
         added = memory.add(rows[0][0], user_id="team", infer=False)["results"][0]["id"]

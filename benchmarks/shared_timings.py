@@ -16,11 +16,11 @@ from typing import Any
 
 from sizes import reduced
 
-from memkernel.agent.draft import draft_c
-from memkernel.code.source import fingerprint
+from memkernel.agent import builtin
 from memkernel.harness.machine import cpu_facts, cpu_name
-from memkernel.harness.session import Harness
-from memkernel.harness.statistics import Estimate
+from memkernel.harness.problem_file import Harness
+from memkernel.harness.timing.statistics import Estimate
+from memkernel.identity.code import fingerprint
 from memkernel.records import Comparison, Kernel, Result, Task
 
 LIMITS = (2**20, 2**26)  # elements and operations
@@ -59,7 +59,7 @@ class Timings(ExitStack):
 
 
 class Problem:
-    """Answers as a `Harness` does."""
+    """An `Evaluator` that looks its timings up."""
 
     language, timed = "c", True
 
@@ -68,7 +68,7 @@ class Problem:
         self.sizes = timings.get([self.source, LIMITS], lambda: reduced(self.source, *LIMITS))
         task, self.hardware, self._graph = timings.get([self.source, self.sizes], self._trace)
         self.task = Task(**task)
-        self.draft = draft_c(self.task, self._graph)
+        self.draft = builtin.draft(self)
         # Not all that the file holds: what an earlier run tried must not change this one.
         self.tried: dict[str, Result] = {}
 

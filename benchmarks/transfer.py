@@ -32,7 +32,6 @@ from memkernel.agent.budget import Budget
 from memkernel.agent.loop import optimize
 from memkernel.agent.moves import Moves
 from memkernel.agent.rewriter import Rewriter
-from memkernel.agent.search import kernel_of
 from memkernel.memory import Memory
 
 Row = dict[str, Any]
@@ -46,7 +45,7 @@ LEARNED = "learned values"
 def optimise(problem: Problem, memory: Memory, budget: int, together: bool = True) -> Run:
     generator = Rewriter(problem, Moves(memory), together=together)
     search = optimize(problem, memory, generator, Budget(budget + 1))
-    return [kernel_of(attempt) for attempt in search.attempts]
+    return [attempt.kernel for attempt in search.attempts]
 
 
 def from_copy(problem: Problem, home: Path, budget: int, together: bool = True) -> Run:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from memkernel.version import VERSION
 
 if TYPE_CHECKING:
-    from memkernel.autotune import prune_configs
     from memkernel.client import Client
     from memkernel.errors import (
         ConflictError,
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
         MemkernelError,
         NotFoundError,
     )
+    from memkernel.integrations.autotune import prune_configs
     from memkernel.memory import Memory
     from memkernel.records import (
         Attempt,
@@ -48,7 +48,7 @@ __all__ = [
     "Wording",
     "prune_configs",
 ]
-_MODULES = {"Client": "client", "Memory": "memory", "prune_configs": "autotune"}
+_MODULES = {"Client": "client", "Memory": "memory", "prune_configs": "integrations.autotune"}
 
 
 def __getattr__(name: str) -> Any:

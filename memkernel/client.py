@@ -1,15 +1,21 @@
 """`Client`: a memory's operations, over HTTP. It imports neither torch nor the database."""
 
 import secrets
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception_type,
+    stop_before_delay,
+    wait_exponential,
+)
 
 from memkernel.errors import (
     ConflictError,
@@ -17,8 +23,8 @@ from memkernel.errors import (
     InputError,
     MemkernelError,
     NotFoundError,
+    UnavailableError,
 )
-from memkernel.messages import MAX_PAGE, Issued, Job, Page, Problem, Role, Work
 from memkernel.records import (
     Added,
     Appraisal,
@@ -27,28 +33,24 @@ from memkernel.records import (
     Example,
     Extract,
     FoundKernel,
-    Language,
     Lesson,
     Motif,
-    Params,
-    Profile,
     Ranked,
     Report,
     Result,
     Retracted,
     Suggestion,
-    Task,
-    Verdict,
     Wording,
 )
+from memkernel.records.entries import Entry
+from memkernel.records.requests import Ask, AttemptFilter, MotifFilter, Rank, takes
+from memkernel.records.service import MAX_PAGE, Issued, Job, Page, Problem, Role, Work
+from memkernel.records.summaries import WINDOW, Payoff, Statistics
 from memkernel.settings import Settings
-from memkernel.summaries import WINDOW, Payoff, Statistics
-
-if TYPE_CHECKING:
-    from memkernel.knowledge.entries import Entry
 
 T = TypeVar("T")
 _PASSING = (429, 502, 503, 504)
+_IF_PASSING, _BACKOFF = retry_if_exception_type(UnavailableError), wait_exponential(0.05, max=2)
 _ERRORS: dict[str, type[InputError]] = {"not_found": NotFoundError, "conflict": ConflictError}
 _ERRORS |= {"unauthorised": ForbiddenError, "forbidden": ForbiddenError}
 _adapter: Any = cache(TypeAdapter)
@@ -91,31 +93,13 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def suggest(
-        self,
-        text: str | None = None,
-        *,
-        task: Task | None = None,
-        source: str | None = None,
-        hardware: str | None = None,
-        language: Language | None = None,
-        parent: str | None = None,
-        profile: Profile | None = None,
-        error: str | None = None,
-        k: int = 5,
-    ) -> Suggestion:
-        return self._call(Suggestion, "POST", "/suggest", _arguments(locals()))
+    @takes(Ask, positional=1)
+    def suggest(self, ask: Ask) -> Suggestion:
+        return self._call(Suggestion, "POST", "/suggest", _given(ask))
 
-    def rank(
-        self,
-        task: Task,
-        candidates: Sequence[Params],
-        *,
-        hardware: str,
-        language: Language,
-        parent: str | None = None,
-    ) -> list[Ranked]:
-        return self._call(Page[Ranked], "POST", "/rank", _arguments(locals())).items
+    @takes(Rank, positional=2)
+    def rank(self, request: Rank) -> list[Ranked]:
+        return self._call(Page[Ranked], "POST", "/rank", _given(request)).items
 
     def record(self, report: Report) -> Attempt:
         return self._call(Attempt, "POST", "/attempts", _keyed(report))
@@ -158,33 +142,13 @@ class Client:
     def appraisal(self, motif_id: str, *, limit: int = 5) -> Appraisal:
         return self._call(Appraisal, "GET", f"/motifs/{_id(motif_id)}/appraisal", limit=limit)
 
-    def attempts(
-        self,
-        *,
-        text: str | None = None,
-        task: str | None = None,
-        hardware: str | None = None,
-        language: Language | None = None,
-        reporter: str | None = None,
-        run: str | None = None,
-        verdict: Verdict | None = None,
-        motif: str | None = None,
-        limit: int = 50,
-        offset: int = 0,
-    ) -> list[Attempt]:
-        return self._pages(Page[Attempt], "/attempts", **_arguments(locals()))
+    @takes(AttemptFilter)
+    def attempts(self, wanted: AttemptFilter) -> list[Attempt]:
+        return self._pages(Page[Attempt], "/attempts", **_given(wanted))
 
-    def motifs(
-        self,
-        *,
-        text: str | None = None,
-        language: Language | None = None,
-        technique: str | None = None,
-        attempt: str | None = None,
-        limit: int = 1000,
-        offset: int = 0,
-    ) -> list[Motif]:
-        return self._pages(Page[Motif], "/motifs", **_arguments(locals()))
+    @takes(MotifFilter)
+    def motifs(self, wanted: MotifFilter) -> list[Motif]:
+        return self._pages(Page[Motif], "/motifs", **_given(wanted))
 
     def examples(self, motif_id: str, *, limit: int = 50, offset: int = 0) -> list[Example]:
         return self._pages(Page[Example], f"/motifs/{_id(motif_id)}/examples", limit, offset)
@@ -192,7 +156,9 @@ class Client:
     def kernels(
         self, *, technique: str | None = None, limit: int = 50, offset: int = 0
     ) -> list[FoundKernel]:
-        return self._pages(Page[FoundKernel], "/kernels", **_arguments(locals()))
+        return self._pages(
+            Page[FoundKernel], "/kernels", limit, offset, **_given({"technique": technique})
+        )
 
     def add_motif(self, lesson: Lesson) -> Motif:
         body = lesson.model_dump(include=set(Lesson.model_fields))
@@ -207,9 +173,7 @@ class Client:
     def cursors(self, location: str) -> dict[str, str]:
         return self._call(dict[str, str], "GET", "/cursors", location=location)
 
-    def export(self) -> "Iterator[Entry]":
-        from memkernel.knowledge.entries import Entry
-
+    def export(self) -> Iterator[Entry]:
         response = self._send("GET", "/export", None, {}, stream=True)
         try:
             yield from map(_adapter(Entry).validate_json, response.iter_lines())
@@ -218,8 +182,10 @@ class Client:
         finally:
             response.close()
 
-    def restore(self, exported: "Sequence[Entry]", *, keep_trust: bool = False) -> Added:
-        return self._call(Added, "POST", "/restore", _arguments(locals()))
+    def restore(self, exported: Sequence[Entry], *, keep_trust: bool = False) -> Added:
+        return self._call(
+            Added, "POST", "/restore", {"exported": exported, "keep_trust": keep_trust}
+        )
 
     def submit(self, work: Work | Mapping[str, Any]) -> Job:
         """Starts a job: `{"kind": "verify", "problem": ..., "kernel": ...}`."""
@@ -235,7 +201,7 @@ class Client:
         return self._call(Job, "POST", f"/jobs/{_id(id)}/cancel")
 
     def create_token(self, name: str, role: Role) -> Issued:
-        return self._call(Issued, "POST", "/tokens", _arguments(locals()))
+        return self._call(Issued, "POST", "/tokens", {"name": name, "role": role})
 
     def revoke_token(self, name: str) -> Issued:
         return self._call(Issued, "DELETE", f"/tokens/{_id(name)}")
@@ -266,21 +232,24 @@ class Client:
     ) -> httpx.Response:
         content = None if body is None else to_json(body)
         request = self._http.build_request(method, path, content=content, params=query)
-        deadline, wait = time.monotonic() + self.patience, 0.05
-        while True:
-            try:
-                response = self._http.send(request, stream=stream)
-                if response.is_success:
-                    return response
-                response.read()
-                failure, passing = self._error(response), response.status_code in _PASSING
-            except httpx.HTTPError as error:
-                cause = str(error) or type(error).__name__
-                failure, passing = MemkernelError(f"cannot reach {self.url}: {cause}"), True
-            if not passing or time.monotonic() + wait > deadline:
-                raise failure
-            time.sleep(wait)
-            wait = min(2 * wait, 2)
+        patient = stop_before_delay(self.patience)
+        retrying = Retrying(stop=patient, wait=_wait, retry=_IF_PASSING, reraise=True)
+        return retrying(self._send_once, request, stream)
+
+    def _send_once(self, request: httpx.Request, stream: bool) -> httpx.Response:
+        try:
+            if (response := self._http.send(request, stream=stream)).is_success:
+                return response
+            response.read()
+        except httpx.HTTPError as error:
+            cause = str(error) or type(error).__name__
+            raise UnavailableError(f"cannot reach {self.url}: {cause}") from None
+        if response.status_code in _PASSING:
+            asked = response.headers.get("retry-after", "")
+            raise UnavailableError(
+                str(self._error(response)), int(asked) if asked.isdecimal() else 0
+            )
+        raise self._error(response)
 
     def _error(self, response: httpx.Response) -> MemkernelError:
         try:
@@ -292,12 +261,18 @@ class Client:
         return _ERRORS.get(problem.code, InputError)(problem.error, problem.field)
 
 
-def _arguments(given: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in given.items() if name != "self" and value is not None}
+def _wait(state: RetryCallState) -> float:
+    """Ever longer, and at least as long as the service asked."""
+    error: Any = state.outcome and state.outcome.exception()
+    return float(max(_BACKOFF(state), error.retry_after))
+
+
+def _given(fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in dict(fields).items() if value is not None}
 
 
 def _keyed(record: Any) -> dict[str, Any]:
-    fields = _arguments(dict(record))
+    fields = _given(record)
     if isinstance(record, Report):  # An Attempt is one too, with more.
         fields = {name: value for name, value in fields.items() if name in Report.model_fields}
     return {"key": secrets.token_hex(16)} | fields

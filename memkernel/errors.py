@@ -6,7 +6,15 @@ class MemkernelError(Exception):
 
 
 class UnavailableError(MemkernelError):
-    """The database is down or busy, and the same call may work later."""
+    """The database or the service is down or busy, and the same call may work later."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after  # seconds
+
+
+class BusyError(UnavailableError):
+    """Another writer has held the database for longer than the caller would wait."""
 
 
 class InputError(MemkernelError, ValueError):

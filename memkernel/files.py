@@ -1,15 +1,16 @@
 """Reading text files as people save them, and writing them whole or not at all."""
 
-import codecs
 import os
 import shutil
 from pathlib import Path
 
 from memkernel.errors import InputError
 
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # The last takes any bytes, so none is guessed.
 
-def read_text(path: Path, limit: int, strict: bool = False) -> str:
-    """Any usual encoding and line ending gives the same text. `limit` is in bytes."""
+
+def read_text(path: Path, limit: int) -> str:
+    """`limit` is in bytes."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -17,22 +18,21 @@ def read_text(path: Path, limit: int, strict: bool = False) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > limit:
         raise InputError(f"{path} is over the limit of {limit:,} bytes")
-    return decode(data, str(path), strict)
+    return as_text(data, str(path))
 
 
-def decode(data: bytes, name: str, strict: bool = False) -> str:
-    """Unless `strict`, what is not Unicode is taken to be Windows-1252."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        if strict and b"\0" not in data:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise InputError(f"{name} is not UTF-8, at line {line}") from None
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
+def as_text(data: bytes, name: str) -> str:
+    if "\0" in (text := decode(data)):
         raise InputError(f"{name} is not a text file")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
+
+
+def decode(data: bytes) -> str:
+    """Reads UTF-8, UTF-16 with a byte order mark, or Windows-1252, with any line ending."""
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup if data else ""
+    return (text or "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def check_writable(path: Path) -> None:

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from memkernel.records import BLAMELESS, Attempt, Evidence, Profile, Provenance, Q, Task, Value
-from memkernel.summaries import Payoff, Rate, Series
+from memkernel.records.summaries import Payoff, Rate, Series
 
 Baseline = Literal["parent", "eager", "compile"]
 Tone = Literal["good", "bad", "odd", "dim", ""]

@@ -1,12 +1,21 @@
-"""The built-in generator's two moves: apply a motif's rewrite, or change one param."""
+"""The built-in generator's moves: draft a kernel, apply a motif's rewrite, or change one param."""
 
 from memkernel.code import rewrite
 from memkernel.code.source import with_params
+from memkernel.codegen import DRAFTERS
+from memkernel.harness.evaluator import Evaluator
+from memkernel.harness.sizes import with_sizes
 from memkernel.records import Kernel, Motif
 
 # A `#define` may as well be the problem's size, so only these names are taken to be choices.
 _TUNABLE = ("TILE", "BLOCK", "CHUNK", "UNROLL", "JAM", "PREFETCH", "LANES", "WARPS", "STAGES")
 _LARGEST = 2**16
+
+
+def draft(evaluator: Evaluator) -> Kernel:
+    task = evaluator.task
+    sized = task.model_copy(update={"source": task.source and with_sizes(task.source, task.sizes)})
+    return DRAFTERS[evaluator.language](sized, evaluator.graph())
 
 
 def apply_motif(motif: Motif, parent: Kernel) -> Kernel | None:

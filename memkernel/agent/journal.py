@@ -6,10 +6,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from memkernel.agent.search import Search
+from memkernel.agent.run import Run
+from memkernel.connect import MemoryLike
 from memkernel.files import write_text
-from memkernel.harness.session import Harness
-from memkernel.protocol import MemoryLike
+from memkernel.harness.evaluator import Evaluator
+from memkernel.identity.tasks import task_keys
 from memkernel.records import Generation, Q, Record
 
 
@@ -20,14 +21,14 @@ class Pending(Record):
     generation: Generation
     parent: str | None = None
     suggestion: str | None = None
-    shown: dict[str, Q] = {}  # noqa: RUF012 - pydantic copies it
+    shown: dict[str, Q] = {}
 
 
 class _Page(Record):
     run: str
     seconds: float = 0
     pending: Pending | None = None
-    forecasts: dict[str, Q] = {}  # noqa: RUF012
+    forecasts: dict[str, Q] = {}
     reflections: tuple[Generation, ...] = ()
     revised: tuple[str, ...] = ()
 
@@ -35,36 +36,38 @@ class _Page(Record):
 class Journal:
     """One small file for each task and way of running it, which its latest run owns."""
 
-    def __init__(self, home: Path, harness: Harness, *how: object, keep: bool = True) -> None:
-        self.harness, self.keep = harness, keep
-        identity = repr((harness.task.model_dump_json(), harness.hardware, harness.language, how))
+    def __init__(self, home: Path, evaluator: Evaluator, *how: object, keep: bool = True) -> None:
+        self.evaluator, self.keep = evaluator, keep
+        identity = repr(
+            (task_keys(evaluator.task).key, evaluator.hardware, evaluator.language, how)
+        )
         self.path = home / "runs" / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.json"
         self.pending: Pending | None = None
 
-    def begin(self, memory: MemoryLike, resume: bool, run: str | None = None) -> Search:
-        """A named `run` goes on from its attempts even where another machine has its journal."""
-        search = Search(self.harness.task, self.harness.hardware, self.harness.language)
-        page = _Page(run=run or search.run)
+    def begin(self, memory: MemoryLike, resume: bool, id: str | None = None) -> Run:
+        """A run with a given `id` goes on even where another machine has its journal."""
+        run = Run(self.evaluator.task, self.evaluator.hardware, self.evaluator.language)
+        page = _Page(run=id or run.id)
         if resume:
             with suppress(FileNotFoundError, ValidationError):
                 page = _Page.model_validate_json(self.path.read_bytes())
-            search.started -= page.seconds
-            search.reflections, search.revised = list(page.reflections), list(page.revised)
+            run.started -= page.seconds
+            run.reflections, run.revised = list(page.reflections), list(page.revised)
             for attempt in reversed(memory.attempts(run=page.run, limit=100_000)):
-                search.add(attempt, page.forecasts.get(attempt.id))
-        search.run, self.pending = page.run, page.pending
-        self.save(search, self.pending)
-        return search
+                run.add(attempt, page.forecasts.get(attempt.id))
+        run.id, self.pending = page.run, page.pending
+        self.save(run, self.pending)
+        return run
 
-    def save(self, search: Search, pending: Pending | None = None) -> None:
+    def save(self, run: Run, pending: Pending | None = None) -> None:
         self.pending = pending
         page = _Page(
-            run=search.run,
-            seconds=search.seconds,
+            run=run.id,
+            seconds=run.seconds,
             pending=pending,
-            forecasts=search.forecasts,
-            reflections=tuple(search.reflections),
-            revised=tuple(search.revised),
+            forecasts=run.forecasts,
+            reflections=tuple(run.reflections),
+            revised=tuple(run.revised),
         )
         if self.keep:
             self.path.parent.mkdir(parents=True, exist_ok=True)

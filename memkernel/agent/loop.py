@@ -3,60 +3,60 @@
 from typing import Any
 
 from memkernel.agent.budget import Budget, SpentError
-from memkernel.agent.search import Generator, Proposal, Search, Unusable, kernel_of
-from memkernel.harness.session import Harness
-from memkernel.protocol import MemoryLike
+from memkernel.agent.run import Generator, Proposal, Run, Unusable
+from memkernel.connect import MemoryLike
+from memkernel.harness.evaluator import Evaluator
 from memkernel.records import BLAMELESS, Attempt, Report
 
 
 class Observer:
     """Hears of a run's progress."""
 
-    def began(self, search: Search) -> None: ...
+    def began(self, run: Run) -> None: ...
 
-    def trying(self, search: Search, proposal: Proposal) -> None: ...
+    def trying(self, run: Run, proposal: Proposal) -> None: ...
 
-    def recorded(self, search: Search, proposal: Proposal, attempt: Attempt) -> None: ...
+    def recorded(self, run: Run, proposal: Proposal, attempt: Attempt) -> None: ...
 
-    def confirming(self, search: Search) -> None: ...
+    def confirming(self, run: Run) -> None: ...
 
 
 def optimize(
-    harness: Harness,
+    evaluator: Evaluator,
     memory: MemoryLike,
     generator: Generator,
     budget: Budget,
     observer: Observer | None = None,
-    search: Search | None = None,
-) -> Search:
-    """Each attempt is recorded before the next begins, so that a `search` can be resumed."""
+    run: Run | None = None,
+) -> Run:
+    """Each attempt is recorded before the next begins, so that a `run` can be resumed."""
     observer = observer or Observer()
-    search = search or Search(harness.task, harness.hardware, harness.language)
+    run = run or Run(evaluator.task, evaluator.hardware, evaluator.language)
     try:
-        while len(search.attempts) < budget.attempts:
-            budget.check_time(search.seconds)
-            if not (proposal := generator.propose(search)):
+        while len(run.attempts) < budget.attempts:
+            budget.check_time(run.seconds)
+            if not (proposal := generator.propose(run)):
                 break
-            observer.trying(search, proposal)
-            attempt = make_attempt(harness, memory, proposal, run=search.run, best=search.best)
-            search.add(attempt, proposal.q)
-            observer.recorded(search, proposal, attempt)
+            observer.trying(run, proposal)
+            attempt = make_attempt(evaluator, memory, proposal, run=run.id, best=run.best)
+            run.add(attempt, proposal.q)
+            observer.recorded(run, proposal, attempt)
     except SpentError as spent:
-        search.stopped = str(spent)
+        run.stopped = str(spent)
     # The best so far was picked for looking good, and has not met torch.compile.
-    while (best := search.best) and best.latency_ms and not best.speedup.compile:
-        observer.confirming(search)
-        result = harness.verify(kernel_of(best), thorough=True, against_compile=True)
+    while (best := run.best) and best.latency_ms and not best.speedup.compile:
+        observer.confirming(run)
+        result = evaluator.verify(best.kernel, thorough=True, against_compile=True)
         if result.verdict not in BLAMELESS:
-            search.confirm(memory.confirm(best.id, result))
+            run.confirm(memory.confirm(best.id, result))
         if result.verdict in ("passed", *BLAMELESS):
             break
-    generator.reflect(search)
-    return search
+    generator.reflect(run)
+    return run
 
 
 def make_attempt(
-    harness: Harness,
+    evaluator: Evaluator,
     memory: MemoryLike,
     proposal: Proposal,
     *,
@@ -69,19 +69,19 @@ def make_attempt(
     kernel, parent = proposal.kernel, proposal.parent
     found: dict[str, Any]
     if isinstance(kernel, Unusable):
-        found = vars(kernel) | {"hardware": harness.hardware, "language": harness.language}
+        found = vars(kernel) | {"hardware": evaluator.hardware, "language": evaluator.language}
     else:
-        result = harness.verify(
+        result = evaluator.verify(
             kernel,
-            kernel_of(parent) if parent and parent.verdict == "passed" else None,
-            best=kernel_of(best) if best and (not parent or best.id != parent.id) else None,
+            parent.kernel if parent and parent.verdict == "passed" else None,
+            best=best.kernel if best and (not parent or best.id != parent.id) else None,
             thorough=thorough,
             against_compile=against_compile,
         )
         found = dict(result) | dict(kernel)
     report = Report(
         **found,
-        task=harness.task,
+        task=evaluator.task,
         run=run,
         parent=parent.id if parent else None,
         suggestion=proposal.suggestion,

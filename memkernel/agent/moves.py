@@ -1,22 +1,20 @@
 """The changes that need no model: a motif's rewrite, another param, a recalled recipe."""
 
-import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
 from memkernel.agent.builtin import apply_motif, is_tunable, variants
-from memkernel.agent.search import Proposal, Search, kernel_of
+from memkernel.agent.run import Proposal, Run
 from memkernel.code.source import with_params
-from memkernel.protocol import MemoryLike
-from memkernel.records import Z80, Attempt, Item, Kernel, Motif, Q, Suggestion
+from memkernel.connect import MemoryLike
+from memkernel.identity.tasks import Kinship, kinship
+from memkernel.learning import constants
+from memkernel.learning.improvement import chance_of_gain
+from memkernel.records import Attempt, Item, Kernel, Motif, Suggestion
 
 _CANDIDATES = 30
 _MAX_LINEAGE = 200
-# The least chances of a gain, to open a chain of rewrites and to join it. An untried motif's is
-# between them, so it joins a chain but opens none.
-_OPENS, _JOINS = 0.5, 0.4
 
 
 @dataclass(frozen=True)
@@ -26,12 +24,12 @@ class Moves:
     memory: MemoryLike
     shuffle: random.Random | None = None
 
-    def suggest(self, search: Search, parent: Attempt | None) -> Suggestion:
+    def suggest(self, run: Run, parent: Attempt | None) -> Suggestion:
         suggestion = self.memory.suggest(
-            task=search.task,
+            task=run.task,
             parent=parent.id if parent else None,
-            hardware=search.hardware,
-            language=search.language,
+            hardware=run.hardware,
+            language=run.language,
             k=_CANDIDATES,
         )
         if not self.shuffle:
@@ -40,50 +38,50 @@ class Moves:
         return Suggestion(id=suggestion.id, items=tuple(self.shuffle.sample(items, len(items))))
 
     def rewrites(
-        self, search: Search, parent: Attempt, suggestion: Suggestion, items: Sequence[Item]
+        self, run: Run, parent: Attempt, suggestion: Suggestion, items: Sequence[Item]
     ) -> Iterator[Proposal]:
         for item in items:
-            kernel = apply_motif(item.motif, kernel_of(parent))
-            if kernel and not search.earlier(kernel):
+            kernel = apply_motif(item.motif, parent.kernel)
+            if kernel and not run.earlier(kernel):
                 followed, q = (None, None) if self.shuffle else (suggestion.id, item.q)
                 yield Proposal(kernel, item.motif.id, parent, followed, (item.motif.id,), q)
 
-    def together(self, search: Search, parent: Attempt, suggestion: Suggestion) -> Proposal | None:
+    def together(self, run: Run, parent: Attempt, suggestion: Suggestion) -> Proposal | None:
         """In one step, a rewrite that is likely to gain, and all that are not likely to lose.
 
         Memory is asked again after each, since one rewrite opens the way to another.
         """
-        kernel, applied, items = kernel_of(parent), list[str](), suggestion.items
+        kernel, applied, items = parent.kernel, list[str](), suggestion.items
         while True:
-            bar = _JOINS if applied else _OPENS
-            likely = (i.motif for i in items if _chance_of_gain(i.q) >= bar)
+            bar = constants.JOINS_CHAIN if applied else constants.OPENS_CHAIN
+            likely = (i.motif for i in items if chance_of_gain(i.q) >= bar)
             steps = ((m.id, apply_motif(m, kernel)) for m in likely if m.id not in applied)
             id, changed = next((step for step in steps if step[1]), ("", None))
             if not changed:
                 break
             kernel, applied = changed, [*applied, id]
             items = self.memory.suggest(
-                task=search.task,
+                task=run.task,
                 source=kernel.source,
                 profile=parent.profile,
-                hardware=search.hardware,
-                language=search.language,
+                hardware=run.hardware,
+                language=run.language,
                 k=_CANDIDATES,
             ).items
-        if len(applied) < 2 or search.earlier(kernel):
+        if len(applied) < 2 or run.earlier(kernel):
             return None
         return Proposal(kernel, " + ".join(applied), parent, suggestion.id, tuple(applied))
 
-    def tunings(self, search: Search, parent: Attempt) -> Iterator[Proposal]:
-        kernels = [kernel for kernel in variants(kernel_of(parent)) if not search.earlier(kernel)]
+    def tunings(self, run: Run, parent: Attempt) -> Iterator[Proposal]:
+        kernels = [kernel for kernel in variants(parent.kernel) if not run.earlier(kernel)]
         if self.shuffle or not kernels:
             (self.shuffle or random).shuffle(kernels)
             yield from (Proposal(kernel, _changed(parent, kernel), parent) for kernel in kernels)
             return
         for entry in self.memory.rank(
-            search.task,
+            run.task,
             [kernel.params for kernel in kernels],
-            hardware=search.hardware,
+            hardware=run.hardware,
             language=parent.language,
             parent=parent.id,
         ):
@@ -91,22 +89,24 @@ class Moves:
             yield Proposal(kernel, _changed(parent, kernel), parent, q=entry.q)
 
     def recall(
-        self, search: Search, parent: Attempt, suggestion: Suggestion, whole: bool
+        self, run: Run, parent: Attempt, suggestion: Suggestion, whole: bool
     ) -> Proposal | None:
         """In one step, what was best for this task or for a copy of it at other sizes.
 
         With `whole`, this very task's best kernel may replace the parent outright.
         """
         for known in suggestion.kernels:
-            if known.id == parent.id or known.task.structure != search.task.structure:
+            if (
+                known.id == parent.id
+                or (closeness := kinship(known.task, run.task)) < Kinship.RESIZED
+            ):
                 continue
             motifs = self._recipe(known)
-            same = known.task.model_copy(update={"name": search.task.name}) == search.task
-            if same and known.source and whole:
-                kernel, applied = kernel_of(known), [motif.id for motif in motifs]
+            if closeness >= Kinship.RENAMED and known.source and whole:
+                kernel, applied = known.kernel, [motif.id for motif in motifs]
             else:
-                kernel, applied = _replay(motifs, known, kernel_of(parent))
-            if not search.earlier(kernel):
+                kernel, applied = _replay(motifs, known, parent.kernel)
+            if not run.earlier(kernel):
                 label = f"as best for {known.task.name}"
                 return Proposal(kernel, label, parent, suggestion.id, tuple(applied))
         return None
@@ -123,19 +123,14 @@ class Moves:
         return [motif for motif in motifs if not motif.retracted]
 
 
-def unspent_first(search: Search, items: Sequence[Item]) -> list[Item]:
+def unspent_first(run: Run, items: Sequence[Item]) -> list[Item]:
     """A motif already tried in this run goes last: on a later parent it seldom does better."""
-    spent = {attempt.applied[0] for attempt in search.attempts if len(attempt.applied) == 1}
+    spent = {attempt.applied[0] for attempt in run.attempts if len(attempt.applied) == 1}
     return sorted(items, key=lambda item: item.motif.id in spent)
 
 
 def _changed(parent: Attempt, kernel: Kernel) -> str:
     return " ".join(f"{k}={v}" for k, v in kernel.params.items() if parent.params.get(k) != v)
-
-
-def _chance_of_gain(q: Q) -> float:
-    deviation = max(math.log(q.high / q.low) / (2 * Z80), 1e-6)
-    return q.p_valid * NormalDist().cdf(math.log(q.speedup) / deviation)
 
 
 def _replay(motifs: list[Motif], known: Attempt, kernel: Kernel) -> tuple[Kernel, list[str]]:

@@ -6,14 +6,14 @@ from typing import Any
 
 from memkernel.agent import loop
 from memkernel.agent.budget import Budget
-from memkernel.agent.caller import Caller
 from memkernel.agent.journal import Journal
+from memkernel.agent.llm.caller import Caller
+from memkernel.agent.llm.writer import Writer
 from memkernel.agent.moves import Moves
 from memkernel.agent.rewriter import Rewriter
-from memkernel.agent.search import Generator, Search
-from memkernel.agent.writer import Writer
-from memkernel.harness.session import Harness
-from memkernel.protocol import MemoryLike
+from memkernel.agent.run import Generator, Run
+from memkernel.connect import MemoryLike
+from memkernel.harness.evaluator import Evaluator
 from memkernel.records import Kernel
 from memkernel.settings import Settings
 
@@ -31,34 +31,34 @@ class Plan:
     def dry(self) -> bool:
         return bool(self.caller and self.caller.dry)
 
-    def run(self, harness: Harness, memory: MemoryLike, observer: loop.Observer) -> Search:
+    def run(self, evaluator: Evaluator, memory: MemoryLike, observer: loop.Observer) -> Run:
         moves = Moves(memory, None if self.seed is None else random.Random(self.seed))
         how = self.caller and self.caller.llm.model, self.start, self.seed, self.job
-        journal = Journal(Settings().home, harness, *how, keep=not self.dry)
+        journal = Journal(Settings().home, evaluator, *how, keep=not self.dry)
         generator: Generator = (
-            Writer(harness, moves, self.caller, journal, self.start)
+            Writer(evaluator, moves, self.caller, journal, self.start)
             if self.caller
-            else Rewriter(harness, moves, self.start)
+            else Rewriter(evaluator, moves, self.start)
         )
-        search = journal.begin(memory, self.resume, self.job)
+        run = journal.begin(memory, self.resume, self.job)
 
         def waited(seconds: float) -> None:
-            search.discount(seconds)
-            journal.save(search, journal.pending)  # Ctrl-C does not unwind a suite's threads.
+            run.discount(seconds)
+            journal.save(run, journal.pending)  # Ctrl-C does not unwind a suite's threads.
 
-        harness.waited = waited
-        observer.began(search)
+        evaluator.waited = waited
+        observer.began(run)
         try:
-            return loop.optimize(harness, memory, generator, self.budget, observer, search)
+            return loop.optimize(evaluator, memory, generator, self.budget, observer, run)
         finally:
-            journal.save(search, journal.pending)
+            journal.save(run, journal.pending)
 
 
-def summary(search: Search) -> dict[str, Any]:
+def summary(run: Run) -> dict[str, Any]:
     return {
-        "best": search.best,
-        "run": search.run,
-        "stopped": search.stopped,
-        "cost": asdict(search.cost),
-        "revised": search.revised,
+        "best": run.best,
+        "run": run.id,
+        "stopped": run.stopped,
+        "cost": asdict(run.cost),
+        "revised": run.revised,
     }

@@ -1,11 +1,13 @@
 """The built-in generator's choice of what to try next. It needs no model."""
 
-from memkernel.agent.draft import DRAFTERS
+from memkernel.agent import builtin
 from memkernel.agent.moves import Moves, unspent_first
 from memkernel.agent.parents import pool
-from memkernel.agent.search import Proposal, Search
+from memkernel.agent.run import Proposal, Run
+from memkernel.codegen import DRAFTERS
 from memkernel.errors import InputError
-from memkernel.harness.session import Harness
+from memkernel.harness.evaluator import Evaluator
+from memkernel.learning.improvement import expected_improvement
 from memkernel.records import Attempt, Kernel
 
 
@@ -16,45 +18,45 @@ class Rewriter:
     """
 
     def __init__(
-        self, harness: Harness, moves: Moves, start: Kernel | None = None, together: bool = True
+        self, evaluator: Evaluator, moves: Moves, start: Kernel | None = None, together: bool = True
     ) -> None:
-        if start is None and harness.language not in DRAFTERS:
+        if start is None and evaluator.language not in DRAFTERS:
             raise InputError(
-                f"{harness.language} is not drafted without a model; name one with --model, "
+                f"{evaluator.language} is not drafted without a model; name one with --model, "
                 "or give a kernel with --from"
             )
-        self.harness, self.moves, self.start, self.together = harness, moves, start, together
+        self.evaluator, self.moves, self.start, self.together = evaluator, moves, start, together
 
-    def propose(self, search: Search) -> Proposal | None:
-        if search.unstarted:
+    def propose(self, run: Run) -> Proposal | None:
+        if run.unstarted:
             if self.start:
                 return Proposal(self.start, "your kernel")
-            return Proposal(DRAFTERS[search.language](search.task, self.harness.graph()), "draft")
-        if not search.best or not self.harness.timed or search.best.language == "torch":
+            return Proposal(builtin.draft(self.evaluator), "draft")
+        if not run.best or not self.evaluator.timed or run.best.language == "torch":
             return None
         # When the best has no move left, a step that gained nothing alone may open the way.
-        sound = (p for p in pool(search) if p is search.best or p.outcome("parent") != "slower")
-        return next(filter(None, (self._change(search, parent) for parent in sound)), None)
+        sound = (p for p in pool(run) if p is run.best or p.outcome("parent") != "slower")
+        return next(filter(None, (self._change(run, parent) for parent in sound)), None)
 
-    def _change(self, search: Search, parent: Attempt) -> Proposal | None:
-        moves, suggestion = self.moves, self.moves.suggest(search, parent)
-        if len(search.attempts) == 1 and (
-            recalled := moves.recall(search, parent, suggestion, whole=not self.start)
+    def _change(self, run: Run, parent: Attempt) -> Proposal | None:
+        moves, suggestion = self.moves, self.moves.suggest(run, parent)
+        if len(run.attempts) == 1 and (
+            recalled := moves.recall(run, parent, suggestion, whole=not self.start)
         ):
             return recalled
-        tunings = moves.tunings(search, parent)
-        if parent is not search.best:
+        tunings = moves.tunings(run, parent)
+        if parent is not run.best:
             tunings = iter(())
         if moves.shuffle:
-            offered = [*moves.rewrites(search, parent, suggestion, suggestion.items), *tunings]
+            offered = [*moves.rewrites(run, parent, suggestion, suggestion.items), *tunings]
             return moves.shuffle.choice(offered) if offered else None
-        fresh = self.together and not search.children(parent)
-        if fresh and (several := moves.together(search, parent, suggestion)):
+        fresh = self.together and not run.children(parent)
+        if fresh and (several := moves.together(run, parent, suggestion)):
             return several
-        items = unspent_first(search, suggestion.items)
-        rewrites = moves.rewrites(search, parent, suggestion, items)
+        items = unspent_first(run, suggestion.items)
+        rewrites = moves.rewrites(run, parent, suggestion, items)
         offered = [p for p in (next(rewrites, None), next(tunings, None)) if p]
-        return max(offered, key=lambda p: p.q.expected_improvement() if p.q else 0, default=None)
+        return max(offered, key=lambda p: expected_improvement(p.q) if p.q else 0, default=None)
 
-    def reflect(self, search: Search) -> None:
+    def reflect(self, run: Run) -> None:
         """All that it learns, `record` has already taken."""

@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from memkernel.cli import browse, doctor, export, ingest, optimize, serve, stats, upkeep, verify
+from memkernel.cli.commands import (
+    browse,
+    doctor,
+    export,
+    ingest,
+    optimize,
+    serve,
+    stats,
+    upkeep,
+    verify,
+)
 from memkernel.cli.output import reporting
 from memkernel.version import VERSION
 

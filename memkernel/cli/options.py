@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from memkernel.errors import InputError
 from memkernel.files import read_text
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def cluster_address(ray: str | None) -> str | None:
 
 def warm_up(ray: str | None) -> None:
     """Lets torch load in the harness while the memory loads here."""
-    from memkernel.harness import spawner
+    from memkernel.harness.sandbox import spawner
 
     if not ray:
         spawner.shared()
@@ -67,3 +68,10 @@ def read_problem(path: Path) -> dict[str, Any]:
     from memkernel.records import MAX_SOURCE
 
     return {"source": read_text(path, MAX_SOURCE), "name": path.stem}
+
+
+def require_local(command: str) -> None:
+    from memkernel.settings import Settings
+
+    if Settings().url:
+        raise InputError(f"{command} works on the store itself; unset MEMKERNEL_URL to run it here")

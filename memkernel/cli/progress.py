@@ -6,11 +6,11 @@ from typing import Self
 from rich.text import Text
 
 from memkernel.agent.loop import Observer
-from memkernel.agent.search import Proposal, Search
-from memkernel.cli import render, words
-from memkernel.cli.words import plain
+from memkernel.agent.run import Proposal, Run
+from memkernel.cli import render, styles
+from memkernel.cli.styles import plain
 from memkernel.files import copy_file, write_text
-from memkernel.harness.session import Harness
+from memkernel.harness.evaluator import Evaluator
 from memkernel.records import Attempt
 
 _LEFT_TO_SHOW = ("vs its parent", "profile", "remarks")
@@ -48,14 +48,14 @@ class Progress(Observer):
     """With `named`, it shares one table with other runs, so each line says whose it is."""
 
     def __init__(
-        self, harness: Harness, output: Path | None, quiet: bool, named: bool = False
+        self, evaluator: Evaluator, output: Path | None, quiet: bool, named: bool = False
     ) -> None:
-        self.name = harness.task.name if named else None
+        self.name = evaluator.task.name if named else None
         self.output, self.quiet, self.written = output, quiet, False
         self.backup: Path | None = None
         self.console = render.console()
         self.console.quiet = quiet
-        self.console.print(plain(f"{words.task(harness.task)} on {harness.hardware}", "bold"))
+        self.console.print(plain(f"{styles.task(evaluator.task)} on {evaluator.hardware}", "bold"))
         if not named:
             self.console.print(headings(named=False), soft_wrap=True)
         self.status = self.console.status("drafting")
@@ -80,31 +80,31 @@ class Progress(Observer):
             _row(list(cells), plain(self.name) if self.name else None), soft_wrap=True
         )
 
-    def began(self, search: Search) -> None:
-        if search.attempts:
-            self._say(f"Going on after {words.count(len(search.attempts), 'attempt')}.")
+    def began(self, run: Run) -> None:
+        if run.attempts:
+            self._say(f"Going on after {styles.count(len(run.attempts), 'attempt')}.")
 
-    def trying(self, search: Search, proposal: Proposal) -> None:
+    def trying(self, run: Run, proposal: Proposal) -> None:
         self.status.update(plain(f"verifying {proposal.label}"))
 
-    def recorded(self, search: Search, proposal: Proposal, attempt: Attempt) -> None:
+    def recorded(self, run: Run, proposal: Proposal, attempt: Attempt) -> None:
         self.status.update("choosing the next attempt")
-        if leads := attempt is search.best:
+        if leads := attempt is run.best:
             self._write(attempt)  # first, so that Ctrl-C on seeing the row keeps its kernel
         expected = proposal.q.speedup if proposal.q else 1  # exactly 1 while there is no evidence
         self._row(
-            Text(str(len(search.attempts))),
+            Text(str(len(run.attempts))),
             plain(proposal.label, "bold" if leads else ""),
             Text("-" if expected == 1 else f"{expected:.2f}x"),
-            words.verdict(attempt),
-            Text(words.milliseconds(attempt.latency_ms)),
-            words.ratio(attempt, "parent"),
-            words.ratio(attempt, "eager"),
+            styles.verdict(attempt),
+            Text(styles.milliseconds(attempt.latency_ms)),
+            styles.ratio(attempt, "parent"),
+            styles.ratio(attempt, "eager"),
         )
         if attempt.reason:
             self._say(f"   {attempt.id}: {attempt.reason}", "dim")
 
-    def confirming(self, search: Search) -> None:
+    def confirming(self, run: Run) -> None:
         self.status.update("timing the best against torch.compile")
 
     def _write(self, attempt: Attempt) -> None:
@@ -120,26 +120,26 @@ class Progress(Observer):
     def _holds(self, attempt: Attempt) -> bool:
         return bool(self.output and self.output.read_bytes() == (attempt.source or "").encode())
 
-    def finish(self, search: Search) -> None:
+    def finish(self, run: Run) -> None:
         self.status.stop()
-        if search.best:
-            self._write(search.best)
+        if run.best:
+            self._write(run.best)
         elif self.written and self.output and self.output.is_file():
             # It failed its final check.
             self.backup.replace(self.output) if self.backup else self.output.unlink()
         if self.quiet:
             return
         if self.name:
-            stopped = f" It stopped: {search.stopped}." if search.stopped else ""
-            self._say(_conclusion(search) + stopped, "bold")
+            stopped = f" It stopped: {run.stopped}." if run.stopped else ""
+            self._say(_conclusion(run) + stopped, "bold")
             return
         self.console.print()
-        self._say(_conclusion(search), "bold")
-        spent = [("stopped", search.stopped), ("cost", words.cost(search.cost))]
-        spent.append(("reworded", ", ".join(search.revised)))
-        if not (best := search.best):
-            if search.attempts:
-                render.attempt(search.attempts[-1])
+        self._say(_conclusion(run), "bold")
+        spent = [("stopped", run.stopped), ("cost", styles.cost(run.cost))]
+        spent.append(("reworded", ", ".join(run.revised)))
+        if not (best := run.best):
+            if run.attempts:
+                render.attempt(run.attempts[-1])
             render.facts(spent)
             return
         kept = f"; the earlier file is now {self.backup}" if self.backup else ""
@@ -147,18 +147,18 @@ class Progress(Observer):
         render.facts([("best", best.id), *rows, *spent, ("written to", f"{self.output}{kept}")])
 
 
-def _conclusion(search: Search) -> str:
-    tried = words.count(len(search.attempts), "attempt")
-    if not (best := search.best):
+def _conclusion(run: Run) -> str:
+    tried = styles.count(len(run.attempts), "attempt")
+    if not (best := run.best):
         return f"No kernel passed in {tried}."
-    if best.left_to_library and len(search.leaders) == 1:
+    if best.left_to_library and len(run.leaders) == 1:
         return f"No improvement in {tried}: PyTorch still does all the work."
     if best.latency_ms is None:
         return "The kernel is correct. With no GPU it cannot be timed, so it was not changed."
     # No ratio: these two were not timed in turns.
-    first, last = (words.milliseconds(a.latency_ms) for a in (search.leaders[0], best))
+    first, last = (styles.milliseconds(a.latency_ms) for a in (run.leaders[0], best))
     sentence = f"From {first} to {last} in {tried}."
-    if len(search.leaders) == 1:
+    if len(run.leaders) == 1:
         sentence = f"No improvement on the first kernel in {tried}."
     if best.outcome("eager") != "faster":
         sentence += " No improvement on PyTorch eager."

@@ -11,8 +11,8 @@ from rich.text import Text
 
 from memkernel import phrases
 from memkernel.agent.budget import Cost
-from memkernel.cli import words
-from memkernel.cli.words import plain
+from memkernel.cli import styles
+from memkernel.cli.styles import plain
 from memkernel.harness.sizes import as_flags
 from memkernel.records import (
     Appraisal,
@@ -66,12 +66,12 @@ def measured(shown: Attempt) -> list[Row]:
     """What the harness found, from the latency on."""
     found = shown.measurement
     rows: list[Row] = [
-        ("latency", (shown.latency_ms and words.milliseconds(shown.latency_ms)) or None)
+        ("latency", (shown.latency_ms and styles.milliseconds(shown.latency_ms)) or None)
     ]
     if shown.ran_on == "interpreter":
         rows = [("latency", phrases.INTERPRETED)]
     rows += [
-        (f"vs {name}", words.comparison(shown, key)) for key, name in phrases.BASELINES.items()
+        (f"vs {name}", styles.comparison(shown, key)) for key, name in phrases.BASELINES.items()
     ]
     if found:
         rows.append(
@@ -95,17 +95,17 @@ def profiled(profile: Profile) -> list[Row]:
 
 
 def attempt(shown: Attempt, parent: Attempt | None = None) -> None:
-    threads = f", {words.count(shown.measurement.threads, 'thread')}" if shown.measurement else ""
+    threads = f", {styles.count(shown.measurement.threads, 'thread')}" if shown.measurement else ""
     facts(
         [
             ("attempt", f"{shown.id}, {shown.trust}, by {shown.reporter}"),
-            ("task", words.task(shown.task)),
+            ("task", styles.task(shown.task)),
             ("hardware", shown.hardware + threads * (shown.language in ("c", "torch"))),
             ("parent", shown.parent),
             ("applied", ", ".join(shown.applied)),
             ("params", " ".join(f"{name}={value}" for name, value in shown.params.items())),
             ("model", _model(shown.generation) if shown.generation else None),
-            ("verdict", words.verdict(shown)),
+            ("verdict", styles.verdict(shown)),
             ("reason", shown.reason),
             *measured(shown),
         ]
@@ -116,7 +116,7 @@ def attempt(shown: Attempt, parent: Attempt | None = None) -> None:
 
 
 def _model(call: Generation) -> str:
-    return f"{call.model}, {words.cost(Cost.of([call]))}; --json has the prompt and the reply"
+    return f"{call.model}, {styles.cost(Cost.of([call]))}; --json has the prompt and the reply"
 
 
 def attempts(shown: Sequence[Attempt]) -> None:
@@ -127,8 +127,8 @@ def attempts(shown: Sequence[Attempt]) -> None:
     rows = (
         (
             *(row.id, row.task.name, ", ".join(row.applied) or row.stage or ""),
-            *(words.verdict(row), words.milliseconds(row.latency_ms)),
-            *(words.ratio(row, "parent"), words.ratio(row, "eager")),
+            *(styles.verdict(row), styles.milliseconds(row.latency_ms)),
+            *(styles.ratio(row, "parent"), styles.ratio(row, "eager")),
         )
         for row in shown
     )
@@ -140,8 +140,8 @@ def by_size(shown: Sequence[Attempt]) -> None:
     rows = (
         (
             *(row.id, as_flags(row.task.sizes).replace("--set ", "")),
-            *(words.verdict(row), words.milliseconds(row.latency_ms)),
-            *(words.ratio(row, baseline) for baseline in phrases.BASELINES),
+            *(styles.verdict(row), styles.milliseconds(row.latency_ms)),
+            *(styles.ratio(row, baseline) for baseline in phrases.BASELINES),
         )
         for row in shown
     )
@@ -173,7 +173,7 @@ def motif(shown: Motif, evidence: Evidence, seen: Sequence[Example]) -> None:
     if found := [example.provenance for example in seen if example.provenance.repository]:
         console().print()
         rows = ((p.origin, phrases.provenance(p), phrases.claim(p)) for p in found)
-        table((words.count(evidence.examples, "example"), "where", "claim"), rows)
+        table((styles.count(evidence.examples, "example"), "where", "claim"), rows)
 
 
 def appraisal(shown: Appraisal) -> None:
@@ -193,7 +193,7 @@ def appraisal(shown: Appraisal) -> None:
     for title, found in (("Wins", shown.wins), ("Counter-examples", shown.counter_examples)):
         if found:
             console().print(f"\n{title}, latest first", style="bold")
-            cases = ((a.id, words.task(a.task), a.hardware, words.result(a)) for a in found)
+            cases = ((a.id, styles.task(a.task), a.hardware, styles.result(a)) for a in found)
             table(("attempt", "task", "hardware", "result"), cases)
 
 

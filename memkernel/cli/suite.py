@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from memkernel.agent.budget import Cost
-from memkernel.cli import progress, render, words
-from memkernel.cli.plan import Runner, summary
+from memkernel.agent.llm.model import ContextError, ModelSetupError
+from memkernel.cli import progress, render, styles
+from memkernel.cli.runner import Runner, summary
+from memkernel.connect import MemoryLike
 from memkernel.errors import InputError
 from memkernel.files import read_text
 from memkernel.harness.cluster import LostError
 from memkernel.harness.sizes import size_names
-from memkernel.llm import ContextError, ModelSetupError
-from memkernel.protocol import MemoryLike
 from memkernel.records import MAX_SOURCE, Attempt, Generation
 
 _THRESHOLDS = (0, 1, 1.5, 2)
@@ -93,12 +93,12 @@ def show(report: dict[str, Any]) -> None:
     def cells(row: dict[str, Any]) -> tuple[object, ...]:
         if not (best := row["best"]):
             return row["problem"], "-", "-", "-", row.get("error", "no kernel passed")
-        ratios = words.ratio(best, "eager"), words.ratio(best, "compile")
-        return row["problem"], words.milliseconds(best.latency_ms), *ratios, best.id
+        ratios = styles.ratio(best, "eager"), styles.ratio(best, "compile")
+        return row["problem"], styles.milliseconds(best.latency_ms), *ratios, best.id
 
     print()
     headings = "problem", "latency", "vs eager", "vs compile", "best"
     render.table(headings, map(cells, report["problems"]))
     print()
     scores = [(f"fast_{p}", f"{share:.0%}") for p, share in report["fast_p"].items()]
-    render.facts([*scores, ("cost", words.cost(Cost(**report["cost"])))])
+    render.facts([*scores, ("cost", styles.cost(Cost(**report["cost"])))])

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from memkernel.code.diff import LineMatcher
 from memkernel.code.tags import kernel_tags, sightings
 from memkernel.code.techniques import TECHNIQUES, Technique
 from memkernel.records import Language
 
 _AKIN = 0.4  # Between kernels that share fewer of their lines, any count differs by chance.
-_LONG = 1000  # lines; beyond this, matching the ones that repeat takes quadratic time
 
 
 class Focus(NamedTuple):
@@ -25,7 +24,7 @@ def applied(
 ) -> dict[str, Focus]:
     """`note` is what its author said. `host` keeps only, or leaves out, those of launching code."""
     old, new = ([line.strip() for line in text.split("\n")] for text in (before, after))
-    matcher = SequenceMatcher(None, old, new, len(new) > _LONG)
+    matcher = LineMatcher(old, new)
     edits = [op for op in matcher.get_opcodes() if op[0] != "equal"]
     note = note if matcher.ratio() >= _AKIN else ""
     removed = {line for _, first, last, _, _ in edits for line in range(first, last)}
@@ -33,7 +32,9 @@ def applied(
     found = {}
     for name, technique in TECHNIQUES.items():
         if language in technique.languages and host in (None, technique.host):
-            said = bool(technique.words and re.search(technique.words, note, re.IGNORECASE))
+            said = bool(
+                note and technique.words and re.search(technique.words, note, re.IGNORECASE)
+            )
             seen = _evidence(name, technique, before, after, language, said)
             focus = Focus(sorted(removed & {*seen.old}), sorted(added & {*seen.new}))
             # Lines can take on a technique unchanged, as when the loops around them are joined.

@@ -8,6 +8,7 @@ from ast_grep_py import SgNode
 
 from memkernel.code.syntax import (
     bare,
+    by_kind,
     field_text,
     find,
     in_python,
@@ -16,6 +17,7 @@ from memkernel.code.syntax import (
     names,
     operands,
     part,
+    per_tree,
 )
 
 Nodes = Iterator[SgNode]
@@ -64,6 +66,13 @@ def base(node: SgNode) -> str:
     return node.text()
 
 
+def calls(root: SgNode, pattern: str) -> list[SgNode]:
+    """The calls of functions whose names match."""
+    matches = re.compile(pattern).search
+    return [n for n in by_kind(root)["call_expression"] if matches(field_text(n, "function"))]
+
+
+@per_tree
 def values(root: SgNode) -> dict[str, list[SgNode]]:
     """Everything that is assigned or added to each plain name."""
     found = defaultdict(list)
@@ -75,15 +84,17 @@ def values(root: SgNode) -> dict[str, list[SgNode]]:
     return found
 
 
+@per_tree
 def _shared_arrays(root: SgNode) -> list[SgNode]:
-    declarations = (node for node in find(root, "declaration") if _SHARED in node.text()[:40])
+    declarations = (node for node in by_kind(root)["declaration"] if _SHARED in node.text()[:40])
     return [n for node in declarations for n in node.children() if n.kind() == "array_declarator"]
 
 
+@per_tree
 def shared_names(root: SgNode) -> set[str]:
     """Shared arrays, and the pointers into them."""
     found = set(map(base, _shared_arrays(root)))
-    for node in find(root, "init_declarator") if found else ():
+    for node in by_kind(root)["init_declarator"] if found else ():
         is_pointer = part(node, "declarator").kind() == "pointer_declarator"
         if is_pointer and names(part(node, "value")) & found:
             found.add(base(node))
@@ -97,13 +108,15 @@ class _Lanes:
         self.values, self.known = values(root), dict[str, int]()
         parameters = [
             node
-            for node in find(root, "parameter_declaration")
+            for node in by_kind(root)["parameter_declaration"]
             if (node.parent() or node).kind() == "parameter_list"
         ]
         self.pointers = {base(node) for node in parameters if "*" in node.text()}
         self.sizes = set(map(base, parameters)) - self.pointers
         for name, given in self.values.items():
-            if names(given[0]) & self.sizes and names(given[0]) <= self.sizes:
+            if not self.sizes.isdisjoint(re.findall(r"\w+", given[0].text())) and (
+                set() < names(given[0]) <= self.sizes
+            ):
                 self.sizes.add(name)
             elif base(given[0]) in self.pointers and given[0].kind() != "subscript_expression":
                 self.pointers.add(name)
@@ -118,7 +131,7 @@ class _Lanes:
                 given = self.values.get(name, ())
                 self.known[name] = max((self.of(v, depth + 1) for v in given), default=_NONE)
             return self.known[name]
-        if node.kind() == "subscript_expression" or depth > 10 * _DEPTH:
+        if node.kind() in ("subscript_expression", "number_literal") or depth > 10 * _DEPTH:
             return _NONE
         operator, sides = field_text(node, "operator"), operands(node)
         spreads = [self.of(side, depth + 1) for side in sides]
@@ -130,18 +143,21 @@ class _Lanes:
         return max(spreads, default=_NONE)
 
 
+_lanes = per_tree(_Lanes)
+
+
+@per_tree
 def _global_accesses(root: SgNode) -> list[tuple[SgNode, int]]:
     """Those in loops, if there are any, since they are most of the traffic."""
     if not is_device_code(root):
         return []
-    lanes, shared = _Lanes(root), shared_names(root)
-    found = [
+    lanes, shared = _lanes(root), shared_names(root)
+    pointers = lanes.pointers - shared
+    found = [node for node in by_kind(root)["subscript_expression"] if base(node) in pointers]
+    return [
         (node, max(lanes.of(part(node, "argument")), lanes.of(node.children()[-1])))
-        for node in find(root, "subscript_expression")
-        if base(node) in lanes.pointers - shared
+        for node in list(filter(loop_around, found)) or found
     ]
-    looped = [pair for pair in found if loop_around(pair[0])]
-    return looped or found
 
 
 def strided_accesses(root: SgNode) -> Nodes:
@@ -156,24 +172,27 @@ def coalesced_accesses(root: SgNode) -> Nodes:
         yield from (v for given in values(root).values() for v in given if "threadIdx" in v.text())
 
 
-def _shared_stores(root: SgNode) -> Iterator[tuple[SgNode, SgNode]]:
-    shared = shared_names(root)
-    for node in find(root, "assignment_expression") if shared else ():
+@per_tree
+def _shared_stores(root: SgNode) -> list[tuple[SgNode, SgNode]]:
+    shared, found = shared_names(root), []
+    for node in by_kind(root)["assignment_expression"] if shared else ():
         target = part(node, "left")
         if target.kind() != "identifier" and base(target) in shared:
-            yield node, part(node, "right")
+            found.append((node, part(node, "right")))
+    return found
 
 
-def shared_tiles(root: SgNode) -> Nodes:
+@per_tree
+def shared_tiles(root: SgNode) -> list[SgNode]:
     """Copies from global to shared memory."""
     if not (shared := shared_names(root)):
-        return
-    lanes = _Lanes(root)
+        return []
+    lanes = _lanes(root)
     pointers = lanes.pointers - shared
 
     def loads(value: SgNode) -> bool:
         loader = "load" in field_text(value, "function") or "_ld" in field_text(value, "function")
-        return bool(names(value) & pointers) and (loader or "[" in value.text())
+        return (loader or "[" in value.text()) and bool(names(value) & pointers)
 
     copies = [
         node
@@ -181,18 +200,13 @@ def shared_tiles(root: SgNode) -> Nodes:
         if field_text(node, "operator") == "="
         and (loads(value) or set(map(loads, lanes.values.get(base(value), ()))) == {True})
     ]
-    calls = (call for call in find(root, "call_expression") if names(call) & shared)
-    copies += [
-        call for call in calls if re.search("(?i)cpy|copy|cp_", field_text(call, "function"))
-    ]
-    if copies:
-        yield from copies
-        yield from _shared_arrays(root)
+    copies += [call for call in calls(root, "(?i)cpy|copy|cp_") if names(call) & shared]
+    return copies and copies + _shared_arrays(root)
 
 
 def shared_partials(root: SgNode) -> Nodes:
     """A thread's or a warp's partial result, stored for the block to combine."""
-    tiles, given = list(shared_tiles(root)), values(root)
+    tiles, given = set(shared_tiles(root)), values(root)
     for node, value in _shared_stores(root):
         target = part(node, "left")
         folds = base(target) in names(value) and base(target) != base(value)
@@ -204,18 +218,16 @@ def shared_partials(root: SgNode) -> Nodes:
 
 def warp_helpers(root: SgNode) -> Nodes:
     """Calls of a warp's reduction, taken at its name if it is defined elsewhere or shuffles."""
-    own = {field_text(node, "declarator") for node in find(root, "function_declarator")}
-    for call in find(root, "call_expression"):
-        name = field_text(call, "function").partition("<")[0]
-        if re.match("(?i)warp_?reduce", name) and (name not in own or "shfl" in root.text()):
+    own = {field_text(node, "declarator") for node in by_kind(root)["function_declarator"]}
+    for call in calls(root, "(?i)^warp_?reduce"):
+        if field_text(call, "function").partition("<")[0] not in own or "shfl" in root.text():
             yield call
 
 
 def shared_atomics(root: SgNode) -> Nodes:
     shared = shared_names(root)
-    for call in find(root, "call_expression"):
-        first = operands(part(call, "arguments"))[:1]
-        if field_text(call, "function").startswith("atomic") and set(map(base, first)) & shared:
+    for call in calls(root, "^atomic"):
+        if set(map(base, operands(part(call, "arguments"))[:1])) & shared:
             yield call
 
 
@@ -232,8 +244,8 @@ def padded_tiles(root: SgNode) -> Nodes:
 
 def swizzled_tiles(root: SgNode) -> Nodes:
     shared = shared_names(root)
-    for node in find(root, "subscript_expression") if shared else ():
-        if base(node) in shared:
+    for node in by_kind(root)["subscript_expression"] if shared else ():
+        if re.search("(?i)[%^]|swizzle", node.text()) and base(node) in shared:
             terms = find(node.children()[-1], "binary_expression")
             split = {tuple(side.text() for side in term.children()) for term in terms}
             # Halves of an index trade places: `i % 2 * 16 + i / 2`.
@@ -246,6 +258,6 @@ def swizzled_tiles(root: SgNode) -> Nodes:
 
 
 def doubled_tiles(root: SgNode) -> Nodes:
-    if next(shared_tiles(root), None):
+    if shared_tiles(root):
         pattern = r"\w+\[\s*(2|\w*STAGES?)\s*(\]\[|\*\s*\w+\s*\*)"
         yield from (array for array in _shared_arrays(root) if re.match(pattern, array.text()))

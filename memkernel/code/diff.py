@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from difflib import SequenceMatcher
+from difflib import Match, SequenceMatcher
 from textwrap import dedent
+
+from rapidfuzz.distance import Indel, Levenshtein
 
 from memkernel.records import Language
 
@@ -11,6 +13,18 @@ MAX_LINES = 40
 MAX_WIDTH = 160
 _CONTEXT = 2
 _WHOLE_HUNK = 12  # lines; of a longer one, only the parts in focus are kept
+
+
+class LineMatcher(SequenceMatcher[str]):
+    """difflib's interface, on an algorithm that is not slowed by lines that repeat."""
+
+    def __init__(self, old: Sequence[str], new: Sequence[str]) -> None:
+        super().__init__()
+        self.a, self.b = old, new
+        # The longest common subsequence aligns best, but takes memory for each pair of lines.
+        algorithm = Indel if len(old) * len(new) < 10**8 else Levenshtein
+        blocks = algorithm.editops(old, new).as_matching_blocks()
+        self.matching_blocks = [Match(block.a, block.b, block.size) for block in blocks]
 
 
 def excerpt(before: str, after: str, language: Language) -> tuple[str, str]:
@@ -43,18 +57,18 @@ def focused(
     return old, new
 
 
-def _matcher(old: list[str], new: list[str], language: Language) -> SequenceMatcher[str]:
+def _matcher(old: list[str], new: list[str], language: Language) -> LineMatcher:
     # Indentation is meaning in Python, and noise in C.
     key = str.rstrip if language in ("triton", "torch") else str.strip
-    return SequenceMatcher(None, [key(line) for line in old], [key(line) for line in new])
+    return LineMatcher([key(line) for line in old], [key(line) for line in new])
 
 
 def _likest(line: str, others: list[str], among: range) -> int:
-    def likeness(number: int) -> float:
+    def similarity(number: int) -> float:
         ours, theirs = ({*re.findall(r"\w+|[-+*/]?=|\[", x)} for x in (line, others[number]))
         return len(ours & theirs) / (len(ours | theirs) or 1)
 
-    return max(among, key=likeness, default=0)
+    return max(among, key=similarity, default=0)
 
 
 def _runs(lines: list[str], numbers: Iterable[int]) -> list[list[str]]:

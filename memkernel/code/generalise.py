@@ -5,7 +5,8 @@ starts at the smallest node that differs, and grows until replaying it gives the
 """
 
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
+from functools import cache, partial
+from itertools import islice
 from string import ascii_uppercase
 from textwrap import shorten
 from typing import Any, NamedTuple
@@ -15,9 +16,11 @@ from ast_grep_py import SgNode
 from memkernel.code import rewrite
 from memkernel.code.build import flags
 from memkernel.code.cuda import base
+from memkernel.code.diff import LineMatcher
 from memkernel.code.patterns import number
 from memkernel.code.source import pieces
 from memkernel.code.syntax import edited, find, in_python, leaves, operands, parse, replace
+from memkernel.identity.code import c_tokens, python_tokens
 from memkernel.records import Kernel, Language
 
 Step = dict[str, Any]
@@ -72,24 +75,29 @@ def _generalise(before: str, after: str, language: Language) -> tuple[Step, ...]
         return ()
     definitions: list[SgNode] = []
     pairs = zip(_roots(before, language), _roots(after, language), strict=True)
-    sites = [site for old, new in pairs for site in _sites(old, new, definitions)]
+    sites = [*islice((s for pair in pairs for s in _sites(*pair, definitions)), _MOST_SITES + 1)]
     if not 0 < len(sites) <= _MOST_SITES:
         return ()
     prelude = "\n".join(node.text().strip() for node in definitions)
     known = {name.text() for node in definitions for name in find(node, "identifier")}
     more = sorted(flags(after) - flags(before))
+    step_for, tried = cache(partial(_step, known=known)), []
     for growth in range(_MOST_GROWTH):
         steps: list[Step] = []
         for site in sites:
             sizes = (site.grown(times) for times in range(growth, growth + _MOST_GROWTH))
-            step = next(filter(None, (_step(size, known) for size in sizes)), None)
-            steps += [step] if step and step not in steps else []
-        if not 0 < len(steps) <= _MOST_STEPS:
-            break
+            if not (step := next(filter(None, map(step_for, sizes)), None)):
+                return ()
+            steps += [step] if step not in steps else []
+            if len(steps) > _MOST_STEPS:
+                return ()
+        if steps in tried:
+            continue
+        tried.append(steps)
         steps = [step | {"prelude": prelude} if prelude else step for step in steps]
         steps += [{"flags": more, "support": True}] if more else []
         replayed = rewrite.apply(steps, Kernel(source=before, language=language))
-        if replayed and _essence(replayed.source, language) == _essence(after, language):
+        if replayed and _outline(replayed.source, language) == _outline(after, language):
             return tuple(steps)
     return ()
 
@@ -101,7 +109,7 @@ def _roots(source: str, language: Language) -> list[SgNode]:
 
 
 def _tokens(node: SgNode) -> tuple[str, ...]:
-    return tuple(leaf.text().strip() for leaf in leaves(node))
+    return tuple(python_tokens(node.text()) if in_python(node) else c_tokens(node.text()))
 
 
 def _key(node: SgNode) -> str:
@@ -112,8 +120,8 @@ def _same(old: SgNode, new: SgNode) -> bool:
     return _key(old) == _key(new)
 
 
-def _essence(source: str, language: Language) -> list[list[str]]:
-    """Without brackets, which a replay may add, or the order of definitions."""
+def _outline(source: str, language: Language) -> list[list[str]]:
+    """The code without brackets, which a replay may add, or the order of its definitions."""
     tops = (top for root in _roots(source, language) for top in operands(root))
     return sorted([token for token in _tokens(top) if token not in "()"] for top in tops)
 
@@ -123,8 +131,8 @@ def _sites(old: SgNode, new: SgNode, definitions: list[SgNode]) -> Iterator[_Sit
         return
     olds, news = ([n for n in node.children() if n.kind() != "comment"] for node in (old, new))
     if old.kind() == new.kind() and old.kind() in _BLOCKS:
-        matcher = SequenceMatcher(None, [*map(_key, olds)], [*map(_key, news)], False)
-        for _, i, j, k, m in matcher.get_opcodes():
+        matcher = LineMatcher([*map(_key, olds)], [*map(_key, news)])
+        for _, i, j, k, m in (op for op in matcher.get_opcodes() if op[0] != "equal"):
             gone, come = olds[i:j], news[k:m]
             if old.kind() == "translation_unit" and len(come) > len(gone):
                 definitions += come[: len(come) - len(gone)]
@@ -153,9 +161,10 @@ def _is_value(node: SgNode) -> bool:
 
 
 def _is_variable(node: SgNode) -> bool:
+    if node.kind() != "identifier" or node.text() in _MODULES:
+        return False
     outer = node.parent() or node
-    fixed = any(outer.field(role) == node for role in ("function", "attribute", "name"))
-    return node.kind() == "identifier" and not fixed and node.text() not in _MODULES
+    return not any(outer.field(role) == node for role in ("function", "attribute", "name"))
 
 
 def _variables(node: SgNode) -> list[SgNode]:
@@ -190,14 +199,14 @@ def _step(site: _Site, known: set[str]) -> Step | None:
         return None  # Only variables were renamed or swapped.
     shared = {_tokens(inner) for node in new for inner in _subtrees(node)} - {_tokens(old)}
     found = list(_outermost(old, shared))
-    literals = [n for n in leaves(old) if number(n.text()) is not None]
-    literals = [n for n in literals if not any(n in leaves(hole) for hole in found)]
+    inside = {leaf for hole in found for leaf in leaves(hole)}
+    fixed = [leaf for leaf in leaves(old) if leaf not in inside]
+    literals = [leaf for leaf in fixed if number(leaf.text()) is not None]
     keys = dict.fromkeys([*map(_tokens, found), *map(_tokens, literals)])
     holes = dict(zip(keys, ascii_uppercase, strict=False))
     if len(holes) < len(keys):
         return None
     pattern = edited(old, [replace(n, f"${holes[_tokens(n)]}") for n in (*found, *literals)])
-    fixed = [leaf for leaf in leaves(old) if not any(leaf in leaves(hole) for hole in found)]
     weight = sum(2 * (n.kind() == "identifier") + (n.text() in _OPERATORS) for n in fixed)
     if weight + len(literals) < 2:
         return None  # It would match nearly anything.

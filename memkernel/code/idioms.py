@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ast_grep_py import SgNode
 
 from memkernel.code import cuda
 from memkernel.code.syntax import (
     bare,
+    by_kind,
     field_text,
     find,
     in_python,
@@ -17,6 +18,7 @@ from memkernel.code.syntax import (
     names,
     operands,
     part,
+    per_tree,
 )
 
 Nodes = Iterator[SgNode]
@@ -26,17 +28,22 @@ _MAXIMUM = re.compile(r"^m(_\w+|\d)?$|max|peak", re.IGNORECASE)
 _GRID = re.compile(r"gridDim\.x|num_programs|(?i:num_(sms|progs|cores))")
 
 
-def _all(node: SgNode, *kinds: str) -> list[SgNode]:
-    """Nodes of whichever of these kinds the node's grammar has."""
-    return find(node, *(k for k in kinds if in_python(node) != k.endswith("_expression")))
+def _all(root: SgNode, *kinds: str) -> list[SgNode]:
+    """Nodes of whichever of these kinds the tree's grammar has."""
+    return [node for kind in kinds for node in by_kind(root)[kind]]
 
 
-def _accumulations(root: SgNode) -> Nodes:
+@per_tree
+def _accumulations(root: SgNode) -> list[SgNode]:
     """Each `+=` in the body of a loop."""
-    for node in _all(root, "assignment_expression", "augmented_assignment"):
-        loop = loop_around(node)
-        if loop and field_text(node, "operator") == "+=" and node != loop.field("update"):
-            yield node
+    assignments = _all(root, "assignment_expression", "augmented_assignment")
+    return [
+        node
+        for node in assignments
+        if field_text(node, "operator") == "+="
+        and (loop := loop_around(node))
+        and node != loop.field("update")
+    ]
 
 
 def _product(node: SgNode) -> list[SgNode]:
@@ -51,8 +58,8 @@ def inner_products(root: SgNode) -> Nodes:
         value = part(node, "right")
         factors = _product(value)
         plain = factors and not any(factor.kind() in _BINARY for factor in factors)
-        body = operands(part(loop_around(node) or node, "body"))
         if plain and factors[0].text() != factors[1].text():
+            body = operands(part(loop_around(node) or node, "body"))
             alike = sum("+=" in statement.text() for statement in body)
             if alike * 3 >= len(body):
                 yield node
@@ -60,8 +67,9 @@ def inner_products(root: SgNode) -> Nodes:
             yield node
 
 
+@per_tree
 def _local_arrays(root: SgNode) -> set[str]:
-    declared = {cuda.base(node) for node in find(root, "array_declarator")}
+    declared = {cuda.base(node) for node in by_kind(root)["array_declarator"]}
     return declared - cuda.shared_names(root)
 
 
@@ -97,10 +105,14 @@ def memory_accumulators(root: SgNode) -> Nodes:
     for node in _accumulations(root):
         target, loop = part(node, "left"), loop_around(node) or node
         in_memory = target.kind() in ("subscript_expression", "pointer_expression", *_CALLS)
-        changing = names(part(loop, "update")) | set(cuda.values(loop))
-        changing |= {name for step in find(loop, "update_expression") for name in names(step)}
-        if in_memory and cuda.base(target) not in local and not names(target) & changing:
+        if in_memory and cuda.base(target) not in local and not names(target) & _changing(loop):
             yield node
+
+
+@per_tree
+def _changing(loop: SgNode) -> set[str]:
+    steps = [part(loop, "update"), *find(loop, "update_expression")]
+    return set(cuda.values(loop)).union(*map(names, steps))
 
 
 def _step(loop: SgNode) -> SgNode:
@@ -112,7 +124,7 @@ def _step(loop: SgNode) -> SgNode:
 
 def unrolled_loops(root: SgNode) -> Nodes:
     """Loops that step by n, and say the same thing n times."""
-    for loop in find(root, "for_statement"):
+    for loop in by_kind(root)["for_statement"]:
         if (step := integer(_step(loop).text()) or 0) > 1:
             statements = find(loop, "expression_statement")
             shapes = Counter(re.sub(r"\s|\+\s*\d+", "", s.text()) for s in statements)
@@ -124,14 +136,14 @@ def nested_blocks(root: SgNode) -> Nodes:
     def is_block(loop: SgNode | None) -> bool:
         return loop is not None and _step(loop).kind() == "identifier"
 
-    for loop in find(root, "for_statement"):
+    for loop in by_kind(root)["for_statement"]:
         if is_block(loop) and is_block(loop_around(loop)) and "JAM_ROWS" not in loop.text():
             yield loop_around(loop) or loop
 
 
 def grid_stride_loops(root: SgNode) -> Nodes:
     values = cuda.values(root)
-    for loop in find(root, "for_statement"):
+    for loop in by_kind(root)["for_statement"]:
         step = _step(loop)
         texts = [step.text(), *(v.text() for name in names(step) for v in values.get(name, ()))]
         if _GRID.search(" ".join(texts)):
@@ -141,7 +153,7 @@ def grid_stride_loops(root: SgNode) -> Nodes:
 def repeated_passes(root: SgNode) -> Nodes:
     """Loops that go over the same range as an earlier one beside them."""
     seen = set()
-    for loop in find(root, "for_statement"):
+    for loop in by_kind(root)["for_statement"]:
         bound = loop.field("right") or part(part(loop, "condition"), "right")
         place = (_line(loop.parent()), bound.text())
         # Neither a remainder loop, nor one over a small constant such as a register tile.
@@ -151,8 +163,9 @@ def repeated_passes(root: SgNode) -> Nodes:
         seen.add(place)
 
 
-def _differences(root: SgNode) -> Nodes:
-    return (node for node in _all(root, *_BINARY) if field_text(node, "operator") == "-")
+@per_tree
+def _differences(root: SgNode) -> list[SgNode]:
+    return [node for node in _all(root, *_BINARY) if field_text(node, "operator") == "-"]
 
 
 def variance_from_squares(root: SgNode) -> Nodes:
@@ -166,14 +179,13 @@ def variance_from_squares(root: SgNode) -> Nodes:
 def rescaled_sums(root: SgNode) -> Nodes:
     """The exponential of one maximum less another, in a loop."""
     for node in _differences(root):
-        call = next((outer for outer in node.ancestors() if outer.kind() in _CALLS), node)
-        sides = (field_text(node, side) for side in ("left", "right"))
-        exponential = "exp" in field_text(call, "function")
-        if exponential and loop_around(node) and all(map(_MAXIMUM.search, sides)):
-            yield node
+        if all(_MAXIMUM.search(field_text(node, side)) for side in ("left", "right")):
+            call = next((outer for outer in node.ancestors() if outer.kind() in _CALLS), node)
+            if "exp" in field_text(call, "function") and loop_around(node):
+                yield node
 
 
-IDIOMS: dict[str, Callable[[SgNode], Nodes]] = {
+IDIOMS: dict[str, Callable[[SgNode], Iterable[SgNode]]] = {
     function.__name__: function
     for function in (
         *(inner_products, register_tiles, outer_products, memory_accumulators, unrolled_loops),

@@ -7,8 +7,8 @@ from typing import Any, cast
 from ast_grep_py import Config, SgNode
 
 from memkernel.code.layout import MASK
+from memkernel.code.loops.expressions import is_hot, type_of
 from memkernel.code.loops.program import Program
-from memkernel.code.loops.values import is_hot, type_of
 from memkernel.code.syntax import (
     Edit,
     Grammar,

@@ -10,8 +10,9 @@ from memkernel.code import build, patterns
 from memkernel.code.layout import splice_tidily, unmask_pragmas
 from memkernel.code.loops.program import Program
 from memkernel.code.source import pieces, read_kernel, with_params
-from memkernel.code.syntax import Edit, end, find, names, parse, splice, start, tokens
+from memkernel.code.syntax import Edit, end, find, names, parse, splice, start
 from memkernel.code.transforms import TRANSFORMS, normalise, openmp
+from memkernel.identity.code import c_tokens
 from memkernel.records import Kernel, Record
 
 _MAX_ROUNDS = 16
@@ -149,7 +150,7 @@ def _matched(text: str, step: Step) -> str:
 def _with_preludes(text: str, preludes: Iterable[str]) -> str:
     """Put definitions before the first function, unless they are there already."""
     for prelude in sorted(set(preludes), reverse=True):
-        if " ".join(tokens(prelude)) not in " ".join(tokens(text)):
+        if " ".join(c_tokens(prelude)) not in " ".join(c_tokens(text)):
             at = _first_function(text)
             text = f"{text[:at]}{prelude.strip()}\n\n{text[at:]}"
     return text

@@ -1,8 +1,6 @@
-"""What a kernel file holds: its language, its C, its params and its identity."""
+"""What a kernel file holds: its language, its C and its params."""
 
-import ast
-import hashlib
-import warnings
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,15 +13,15 @@ from memkernel.code.syntax import (
     field_text,
     find,
     integer,
-    leaves,
     parse,
     splice,
     start,
-    tokens,
 )
+from memkernel.identity.code import c_tokens, looks_like_python
 from memkernel.records import Kernel, Language, Params
 
 _CUDA_WORDS = {"__global__", "__device__", "__shared__", "threadIdx", "blockIdx"}
+_SURELY_C = re.compile(r"^(#include ?[<\"]|__global__ void \w+\()", re.MULTILINE)
 _MAX_PARAMS = _MAX_NAME = 256
 
 
@@ -37,7 +35,7 @@ class Piece(NamedTuple):
 
 @lru_cache(maxsize=64)
 def is_python(source: str) -> bool:
-    if not any(sign in source for sign in ("def ", "class ", "import ", '"', "'")):
+    if not looks_like_python(source):
         return False  # Python's parser is slow to give up on C.
     root = parse(source, "python")
     if find(root, "function_definition", "class_definition"):
@@ -74,6 +72,8 @@ def _strings_of_c(source: str) -> tuple[Piece, ...]:
 
 
 def _is_c(text: str) -> bool:
+    if _SURELY_C.search(text):  # This spares most kernels a parse.
+        return True
     root = parse(text)
     if root.find(kind="preproc_include") or root.find(
         kind="for_statement", has={"field": "update", "regex": "."}
@@ -86,9 +86,7 @@ def _is_c(text: str) -> bool:
 
 
 def _is_cuda(text: str) -> bool:
-    return any(word in text for word in _CUDA_WORDS) and any(
-        leaf.text() in _CUDA_WORDS for leaf in leaves(parse(text))
-    )
+    return not _CUDA_WORDS.isdisjoint(c_tokens(text))
 
 
 def _is_triton(source: str) -> bool:
@@ -146,22 +144,3 @@ def _site(name: str, value: SgNode, offset: int) -> Iterator[tuple[str, Edit]]:
     if name and (number := integer(literal)) is not None and abs(number) < 2**63:
         at = offset + start(value)
         yield name, Edit(at, at + len(literal), str(number))
-
-
-def fingerprint(source: str) -> str:
-    """Equal for two sources that differ only in comments and layout."""
-    return hashlib.sha256(_normalised(source).encode(errors="replace")).hexdigest()
-
-
-def _normalised(source: str) -> str:
-    if not is_python(source):
-        return "\0".join(tokens(source)) if _is_c(source) else source
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Constant) and isinstance(text := node.value, str):
-                node.value = "\0".join(tokens(text)) if "{" in text and _is_c(text) else text
-        return ast.unparse(tree)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return source  # Layout may be the very thing that is wrong with it.

@@ -1,13 +1,15 @@
 """Syntax trees, for C (which here includes C++ and CUDA) and for Python."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from ast_grep_py import SgNode, SgRoot
 
 # The C grammar reads `f(x)` in a pattern as a declaration; the C++ grammar reads both languages.
 Grammar = Literal["cpp", "python"]
+T = TypeVar("T")
 _ATOMS = ("string_literal", "raw_string_literal", "char_literal")
 
 
@@ -17,7 +19,12 @@ class Edit(NamedTuple):
     text: str
 
 
-@lru_cache(maxsize=64)
+def per_tree(read: Callable[[SgNode], T]) -> Callable[[SgNode], T]:
+    """Keeps what was read from the latest few nodes, since many detectors ask the same of each."""
+    return lru_cache(maxsize=8)(read)
+
+
+@lru_cache(maxsize=16)
 def parse(text: str, grammar: Grammar = "cpp") -> SgNode:
     """Never raises: what cannot be read becomes an ERROR node."""
     return SgRoot(text.encode(errors="replace").decode(), grammar).root()
@@ -52,7 +59,18 @@ def splice(text: str, edits: Iterable[Edit]) -> str:
 
 def find(node: SgNode, *kinds: str) -> list[SgNode]:
     """Nodes of these kinds, in source order, `node` included."""
+    if len(kinds) == 1:
+        return node.find_all(kind=kinds[0])
     return node.find_all(any=[{"kind": kind} for kind in kinds])
+
+
+@per_tree
+def by_kind(root: SgNode) -> Mapping[str, Sequence[SgNode]]:
+    """All the named nodes of a tree, from one walk. It pays where many kinds are wanted."""
+    found = defaultdict(list)
+    for node in root.find_all(pattern="$_"):
+        found[node.kind()].append(node)
+    return found
 
 
 def field_text(node: SgNode, name: str) -> str:
@@ -70,20 +88,6 @@ def leaves(node: SgNode) -> Iterator[SgNode]:
                 yield node
         else:
             stack += reversed(node.children())
-
-
-def tokens(text: str) -> list[str]:
-    """What is left of C when comments and layout are taken away."""
-    found = []
-    for leaf in leaves(parse(text)):
-        if leaf.kind() == "preproc_arg":
-            inner = [word.text().strip() for word in leaves(parse(leaf.text()))]
-            directive = leaf.parent() or leaf
-            # The kind tells `#define F(x)` from `#define F (x)`, and marks the line's end.
-            found += [*inner, directive.kind()]
-        else:
-            found.append(leaf.text().strip())
-    return [token for token in found if token]
 
 
 def integer(text: str) -> int | None:

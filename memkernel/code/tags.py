@@ -1,13 +1,16 @@
 """Tags read from a kernel's source: `uses:<technique>` and `has:<fact>`."""
 
 import re
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import cast
+from itertools import chain, compress
+from typing import Any, cast
 
 from ast_grep_py import Config, SgNode
+from cachetools import LRUCache, cached
 
 from memkernel.code.build import flags
 from memkernel.code.cuda import as_cpp
@@ -15,11 +18,11 @@ from memkernel.code.idioms import IDIOMS
 from memkernel.code.layout import mask_pragmas
 from memkernel.code.loops.affine import tile_of
 from memkernel.code.loops.dependence import accesses, is_strided
+from memkernel.code.loops.expressions import hot_loops
 from memkernel.code.loops.program import TRANSCENDENTAL, Loop, Program, callee
 from memkernel.code.loops.reduction import carried
-from memkernel.code.loops.values import hot_loops
 from memkernel.code.source import pieces
-from memkernel.code.syntax import find, in_python, parse
+from memkernel.code.syntax import by_kind, field_text, find, in_python, parse
 from memkernel.code.techniques import FACTS, SIGNS, TECHNIQUES, Detector
 from memkernel.records import Language
 
@@ -31,6 +34,12 @@ _DETECTORS: dict[str, Detector] = {
     **{f"uses:{name}": technique for name, technique in TECHNIQUES.items()},
     **{f"has:{name}": fact for name, fact in FACTS.items()},
 }
+_NAME_PATTERNS = [
+    re.compile(one.names) for one in [*_DETECTORS.values(), *SIGNS.values()] if one.names
+]
+_PRAGMA = re.compile(r"\s*#pragma\s+(.*?)\s*(?://|/\*|$)")
+_QUALIFIER = re.compile(r"[^/]*?\b(__(?:launch_bounds|constant|cluster_dims|grid_constant)__)")
+_CACHED = 512  # sources
 
 
 def _is_scalar(program: Program, loop: Loop) -> bool:
@@ -52,60 +61,108 @@ ANALYSES: dict[str, Callable[[Program, Loop], bool]] = {
 }
 
 
-@lru_cache(maxsize=256)
 def kernel_tags(source: str, language: Language) -> frozenset[str]:
     """Takes any text: a whole file, a snippet, or something that does not parse."""
-    return frozenset(tag for tag in _DETECTORS if sightings(tag, source, language))
+    return frozenset(_tag_lines(source, language))
 
 
 def techniques_in(source: str, language: Language) -> tuple[str, ...]:
-    return tuple(name for name in TECHNIQUES if f"uses:{name}" in kernel_tags(source, language))
+    tags = kernel_tags(source, language)
+    return tuple(name for name in TECHNIQUES if f"uses:{name}" in tags)
 
 
-@lru_cache(maxsize=2048)
 def sightings(tag: str, source: str, language: Language) -> Sequence[int]:
     """The line, counted from 0, of each place where a tag or a sign is found."""
-    detector = _DETECTORS.get(tag) or SIGNS[tag]
-    if language not in detector.languages:
-        return []
-    found = [code.line + line for code in _read(source, language) for line in code.find(detector)]
-    for flag in flags(source).intersection(detector.flags) if detector.flags else ():
-        found.append(source.count("\n", 0, source.find(flag)))
-    return sorted(found)
+    if tag in SIGNS:
+        return _detect({tag: SIGNS[tag]}, source, language).get(tag, ())
+    return _tag_lines(source, language).get(tag, ())
 
 
-@lru_cache(maxsize=16)
-def _read(source: str, language: Language) -> "list[_Code]":
-    if language in ("triton", "torch"):
-        return [_Code(source, language, 0)]
-    return [_Code(p.text, language, source.count("\n", 0, p.start)) for p in pieces(source)]
+@cached(LRUCache(_CACHED), lambda *given: (_hash(given[0]), given[1]), threading.Lock())
+def _tag_lines(source: str, language: Language) -> dict[str, list[int]]:
+    return _detect(_DETECTORS, source, language)
+
+
+def _hash(source: str) -> tuple[int, int]:
+    """Stands for the source, so that the cache does not keep it."""
+    return len(source), hash(source)
+
+
+def _detect(
+    detectors: dict[str, Detector], source: str, language: Language
+) -> dict[str, list[int]]:
+    wanted = {tag: one for tag, one in detectors.items() if language in one.languages}
+    found = defaultdict[str, list[int]](list)
+    python = language in ("triton", "torch")
+    for start, text, _ in [(0, source, True)] if python else pieces(source):
+        code, first = _Code(text, language), source.count("\n", 0, start)
+        for tag, detector in wanted.items():
+            found[tag] += (first + line for line in code.lines(detector))
+    for tag, detector in wanted.items():
+        for flag in (flag for flag in detector.flags if flag in source and flag in flags(source)):
+            found[tag].append(source.count("\n", 0, source.find(flag)))
+    return {tag: sorted(lines) for tag, lines in found.items() if lines}
 
 
 class _Code:
-    def __init__(self, text: str, language: Language, line: int) -> None:
-        self.line, self.python = line, language in ("triton", "torch")
-        plain = as_cpp(text) if language == "cuda" else text
-        self.root = parse(plain, "python" if self.python else "cpp")
-        self.tidy = self.root if self.python else parse(mask_pragmas(plain))
-        self.analysed = len(text) <= _MAX_ANALYSED
-        self.readable = not self.python or in_python(self.root)
-        self.answers = _analyse(text) if language == "c" and self.analysed else {}
-        self.names = defaultdict(list)
-        named = ["identifier"] if self.python else _NAMES
-        for node in find(self.root if self.python else parse(text), *named):
-            self.names[node.text()].append(node)
+    """One piece of Python or C, parsed once for all the detectors."""
 
-    def find(self, detector: Detector) -> list[int]:
-        nodes = list(self.answers.get(detector.analysis or "", ()))
-        if detector.names:
-            named = filter(re.compile(detector.names).search, self.names)
-            nodes += [node for name in named for node in self.names[name]]
-        if rules := detector.python if self.python else detector.c:
-            nodes += self.root.find_all(cast(Config, {"rule": {"any": list(rules)}}))
-        if detector.idiom and self.analysed and self.readable:
+    def __init__(self, text: str, language: Language) -> None:
+        self._text, self._python = text, language in ("triton", "torch")
+        plain = as_cpp(text) if language == "cuda" else text
+        self._root = parse(plain, "python") if self._python else parse(mask_pragmas(plain))
+        self._analysed = len(text) <= _MAX_ANALYSED and self._python == in_python(self._root)
+        self._answers = _analyse(text) if language == "c" and self._analysed else {}
+        self._pragmas = [] if self._python else self._scan(_PRAGMA)
+        # The qualifiers that `as_cpp` hides are names too.
+        self._named = defaultdict[str, list[int]](list)
+        for name, line in self._scan(_QUALIFIER) if language == "cuda" else ():
+            for pattern in _patterns_for(name):
+                self._named[pattern].append(line)
+        for node in chain(*map(by_kind(self._root).__getitem__, _NAMES)):
+            for pattern in _patterns_for(node.text()):
+                self._named[pattern].append(node.range().start.line)
+
+    def _scan(self, pattern: re.Pattern[str]) -> list[tuple[str, int]]:
+        lines = enumerate(self._text.split("\n"))
+        return [(found[1], at) for at, line in lines if (found := pattern.match(line))]
+
+    def lines(self, detector: Detector) -> list[int]:
+        nodes = list(self._answers.get(detector.analysis or "", ()))
+        for rule in detector.python if self._python else detector.c:
+            nodes += self._matching(rule)
+        if detector.idiom and self._analysed:
             with suppress(RecursionError):
-                nodes += IDIOMS[detector.idiom](self.tidy)
-        return [node.range().start.line for node in nodes]
+                nodes += IDIOMS[detector.idiom](self._root)
+        found = [node.range().start.line for node in nodes]
+        if detector.pragma:
+            found += (line for text, line in self._pragmas if re.search(detector.pragma, text))
+        return found + self._named[detector.names or ""]
+
+    def _matching(self, rule: dict[str, Any]) -> Iterable[SgNode]:
+        """ast-grep walks the whole tree for each rule, so the plain ones are run here."""
+        if "pattern" in rule:
+            words = re.findall(r"(?<![$\w])\w+", str(rule["pattern"]))
+            if isinstance(rule["pattern"], str) and not all(word in self._text for word in words):
+                return ()
+        elif "kind" in rule:
+            nodes, has = by_kind(self._root)[rule["kind"]], rule.get("has", {})
+            if "regex" in rule:
+                nodes = _having(rule["regex"], nodes, map(SgNode.text, nodes))
+            if plain_has := has.keys() == {"field", "regex"}:
+                nodes = _having(has["regex"], nodes, (field_text(n, has["field"]) for n in nodes))
+            if not nodes or rule.keys() <= {"kind", "regex", "has" if plain_has else ""}:
+                return nodes
+        return self._root.find_all(cast(Config, {"rule": rule}))
+
+
+def _having(regex: str, nodes: Sequence[SgNode], texts: Iterable[str]) -> list[SgNode]:
+    return list(compress(nodes, map(re.compile(regex).search, texts)))
+
+
+@lru_cache(maxsize=16_384)  # The same few thousand names make up most kernels.
+def _patterns_for(name: str) -> list[str]:
+    return [pattern.pattern for pattern in _NAME_PATTERNS if pattern.search(name)]
 
 
 def _analyse(text: str) -> dict[str, list[SgNode]]:

@@ -14,6 +14,7 @@ class Detector(Record):
 
     languages: tuple[Language, ...] = ("c", "cuda", "triton", "torch")
     names: str | None = None
+    pragma: str | None = None
     c: tuple[dict[str, Any], ...] = ()
     python: tuple[dict[str, Any], ...] = ()
     flags: tuple[str, ...] = ()

@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import Self
 
 from memkernel.errors import InputError
-from memkernel.harness import machine, spawner
-from memkernel.harness.cases import Reference, TaskError
-from memkernel.harness.contestant import Entry
-from memkernel.harness.process import Cell, Process
-from memkernel.harness.profiler import Profiler
+from memkernel.harness import machine
+from memkernel.harness.checks.cases import Reference, TaskError
+from memkernel.harness.checks.contestant import Entry
+from memkernel.harness.profiles.profiler import Profiler
 from memkernel.harness.profiles.targets import target_for
+from memkernel.harness.sandbox import spawner
+from memkernel.harness.sandbox.process import Cell, Process
+from memkernel.harness.sandbox.wire import KernelError, Message
 from memkernel.harness.sizes import Sizes, with_sizes
 from memkernel.harness.trial import Findings, Trial
-from memkernel.harness.wire import KernelError, Message
 
 TIMEOUT = 180.0
 

@@ -7,7 +7,8 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Any, Protocol
 
 from memkernel.harness.cluster import address
-from memkernel.harness.session import Harness
+from memkernel.harness.evaluator import Evaluator
+from memkernel.harness.problem_file import Harness
 from memkernel.records import Language
 
 
@@ -16,7 +17,7 @@ class Site(Protocol):
 
     remote: bool
 
-    def harness(self, source: str, name: str, **setting: Any) -> Harness:
+    def harness(self, source: str, name: str, **setting: Any) -> Evaluator:
         """Takes `Harness`'s arguments. All its evaluations are on one kind of hardware."""
 
     def devices(self, language: Language, hardware: str | None) -> int:
@@ -26,7 +27,7 @@ class Site(Protocol):
 class Local:
     remote = False
 
-    def harness(self, source: str, name: str, **setting: Any) -> Harness:
+    def harness(self, source: str, name: str, **setting: Any) -> Evaluator:
         return Harness(source, name, **setting)
 
     def devices(self, language: Language, hardware: str | None) -> int:

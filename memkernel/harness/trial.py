@@ -5,18 +5,19 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 
-from memkernel.harness import machine, offline
-from memkernel.harness.cases import GIVEN, Reference, TaskError
-from memkernel.harness.contestant import BaselineError, Contestant, Entry
-from memkernel.harness.process import Cell
-from memkernel.harness.profiler import Profiler
+from memkernel.harness import machine
+from memkernel.harness.checks import offline
+from memkernel.harness.checks.cases import GIVEN, Reference, TaskError
+from memkernel.harness.checks.contestant import BaselineError, Contestant, Entry
 from memkernel.harness.profiles.bottleneck import profile_of
+from memkernel.harness.profiles.profiler import Profiler
 from memkernel.harness.profiles.reading import choose
 from memkernel.harness.profiles.targets import DEFAULT
+from memkernel.harness.sandbox.process import Cell
+from memkernel.harness.sandbox.wire import KernelError, Message
 from memkernel.harness.sizes import as_flags
-from memkernel.harness.statistics import PLAIN, Estimate
-from memkernel.harness.timing import Race, Timing, decisive
-from memkernel.harness.wire import KernelError, Message
+from memkernel.harness.timing.rounds import Race, Timing, decisive
+from memkernel.harness.timing.statistics import PLAIN, Estimate
 
 _INTERPRETABLE = 10**6  # FLOPs; under this, only an endless loop times out
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from memkernel.connect import MemoryLike
 from memkernel.harness.site import LOCAL, Site
-from memkernel.ingest.adviser import Adviser
 from memkernel.ingest.git import is_url
 from memkernel.ingest.origin import Origin
+from memkernel.ingest.repositories.adviser import Adviser
 from memkernel.ingest.tree import Tree
-from memkernel.protocol import MemoryLike
 from memkernel.records import Added, Example, Extract, FoundKernel, Language, Report
 
 

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from memkernel.code.functions import SUFFIXES, Function, find_kernels
+from memkernel.connect import MemoryLike
 from memkernel.errors import InputError
-from memkernel.ingest import climb, finished, formats, git, history, timings
+from memkernel.identity.ids import digest
+from memkernel.ingest import git, logs
 from memkernel.ingest.intake import Intake, Options
-from memkernel.ingest.ladders import find_ladders
+from memkernel.ingest.repositories import finished, history, ladder_steps, timings
+from memkernel.ingest.repositories.ladders import find_ladders
 from memkernel.ingest.tree import Tree, storable
-from memkernel.knowledge.tables import digest
-from memkernel.protocol import MemoryLike
 from memkernel.settings import Settings
 
 _WORDED = "worded"
@@ -39,7 +40,7 @@ def ingest(memory: MemoryLike, source: str, options: Options) -> dict[str, Any]:
     ladders = list(find_ladders(files))
     for ladder in ladders:
         options.progress(f"comparing the steps from {ladder.steps[0].name}")
-        climb.read(intake, ladder, timings.published(intake, ladder, ladders))
+        ladder_steps.read(intake, ladder, timings.published(intake, ladder, ladders))
     try:
         if files or not tree.single:
             history.read(intake, intake.origin.repository or git.Repository(tree.root))
@@ -56,13 +57,13 @@ def ingest(memory: MemoryLike, source: str, options: Options) -> dict[str, Any]:
 
 def _take(intake: Intake, path: Path) -> tuple[str, list[Function]] | None:
     """Imports a log. Of a source file, returns the text and the kernels."""
-    if formats.take(intake, path) or (formats.is_run_kernel(path) and not intake.tree.single):
+    if logs.take(intake, path) or (logs.is_run_kernel(path) and not intake.tree.single):
         return None
     if path.suffix.lower() not in SUFFIXES:
         if intake.tree.single:
             raise InputError(f"{path} is not source code, nor a log in a format that can be read")
         return None
-    text = intake.tree.read(path, strict=True)
+    text = intake.tree.read(path)
     return (text, kernels) if (kernels := find_kernels(text, path.suffix)) else None
 
 

@@ -34,11 +34,11 @@ class Tree:
         direct = Path(os.path.realpath(path)) == path
         return direct and path.is_relative_to(self.root) and os.path.isfile(path)  # noqa: PTH113
 
-    def read(self, path: Path, limit: int = MAX_CODE, strict: bool = False) -> str:
+    def read(self, path: Path, limit: int = MAX_CODE) -> str:
         """Raises InputError, with the reason."""
         if not self.holds(path):
             raise InputError(f"{path} is not a file in the tree")
-        return read_text(path, limit, strict)
+        return read_text(path, limit)
 
     def files(self, skip: Callable[[Path, str], None]) -> Iterator[Path]:
         """Hidden folders and installed packages are passed over in silence."""

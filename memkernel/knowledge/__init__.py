@@ -1,1 +1,1 @@
-"""The SQL store, distilling motifs from attempts, and the starter motifs."""
+"""Turns changes into motifs, and keeps the evidence for each motif."""

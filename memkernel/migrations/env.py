@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from memkernel.knowledge.tables import Row
+from memkernel.store.tables import Row
 
 context.configure(
     connection=context.config.attributes["connection"],

@@ -1,1 +1,1 @@
-"""Embeddings, the Chroma index, the value model and ranking."""
+"""Answers a question: finds candidates, orders them and explains each one."""

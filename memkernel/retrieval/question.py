@@ -1,4 +1,4 @@
-"""What `suggest` was asked, and what follows from it."""
+"""Works out what a question is about."""
 
 import re
 from contextlib import suppress
@@ -8,12 +8,11 @@ from typing import get_args
 from memkernel.code.functions import find_kernels
 from memkernel.code.source import detect_language, is_python
 from memkernel.errors import InputError
-from memkernel.knowledge.attempts import failed
-from memkernel.knowledge.hardware import read_hardware
-from memkernel.knowledge.likeness import learned_id
-from memkernel.knowledge.signatures import signature
-from memkernel.knowledge.tags import Situation, describe_task, task_of
-from memkernel.messages import Ask
+from memkernel.identity.errors import signature
+from memkernel.identity.hardware import read_hardware
+from memkernel.identity.ops import describe_task, ops_called, task_of
+from memkernel.knowledge.duplicates import learned_id
+from memkernel.knowledge.situation import Situation
 from memkernel.records import (
     Attempt,
     Kernel,
@@ -21,6 +20,7 @@ from memkernel.records import (
     Stage,
     Task,
 )
+from memkernel.records.requests import Ask
 from memkernel.retrieval.relevance import has_jargon, is_kernel
 
 _LANGUAGES: dict[str | None, tuple[Language, ...]] = {
@@ -34,12 +34,8 @@ _FAULT = re.compile(
 _MOST_EMBEDDED = 2000  # Characters; the model reads only its first 256 tokens anyway.
 
 
-class Question(Ask):
-    k: int  # `Memory` checks it, and allows more than the service does.
-
-
 @dataclass(frozen=True)
-class Reading:
+class Question:
     situation: Situation
     task: Task | None
     kernel: Kernel | None
@@ -53,43 +49,41 @@ class Reading:
     on_topic: bool  # Whether it is surely about kernels. If not, only its words can show that.
 
 
-def read_question(question: Question, parent: Attempt | None) -> Reading:
+def read_question(ask: Ask, parent: Attempt | None) -> Question:
     """Whatever the question leaves out is taken from its parent."""
     if parent:
         fields = ("task", "source", "hardware", "language", "profile")
-        inherited = {name: getattr(question, name) or getattr(parent, name) for name in fields}
-        question = question.model_copy(update=inherited)
-    words = " ".join(
-        filter(None, [question.text, question.error and signature(question.error)])
-    ).strip()
-    source = question.source if question.source and question.source.strip() else None
-    if not (words or question.task or source):
+        inherited = {name: getattr(ask, name) or getattr(parent, name) for name in fields}
+        ask = ask.model_copy(update=inherited)
+    words = " ".join(filter(None, [ask.text, ask.error and signature(ask.error)])).strip()
+    source = ask.source if ask.source and ask.source.strip() else None
+    if not (words or ask.task or source):
         raise InputError("There is nothing to go on. Give a text, a task or a kernel's source.")
     written_in = detect_language(source) if source else None
-    language = question.language or (written_in if written_in != "torch" else None)
-    declared = question.task or question.profile
+    language = ask.language or (written_in if written_in != "torch" else None)
+    declared = ask.task or ask.profile
     kernel_like = source and is_kernel(source)
-    if kernel_like and source and not question.task:
-        question = question.model_copy(update={"task": _named_in(source)})
+    if source and not ask.task and (task := _task_in(source, written_in)):
+        ask, kernel_like = ask.model_copy(update={"task": task}), True
     situation = Situation(
-        task=question.task,
-        hardware=question.hardware,
+        task=ask.task,
+        hardware=ask.hardware,
         language=language or written_in,
         source=source,
         params=parent.params if parent else None,
-        profile=question.profile,
+        profile=ask.profile,
     )
-    kind = read_hardware(question.hardware).kind if question.hardware else None
-    stages = _stages(question, parent)
-    if parent and stages == ("repair",) and not question.error:
+    kind = read_hardware(ask.hardware).kind if ask.hardware else None
+    stages = _stages(ask, parent)
+    if parent and stages == ("repair",) and not ask.error:
         words = f"{words} {signature(parent.reason or '')}".strip()
-    error = question.error or (parent.reason if parent and stages == ("repair",) else None)
-    description = words or _describe(question, situation) or source or ""
-    return Reading(
+    error = ask.error or (parent.reason if parent and stages == ("repair",) else None)
+    description = words or _describe(ask, situation) or source or ""
+    return Question(
         situation=situation,
-        task=question.task,
+        task=ask.task,
         kernel=Kernel(source=source, language=language) if source and language else None,
-        hardware=question.hardware,
+        hardware=ask.hardware,
         languages=(language,) if language else _LANGUAGES.get(kind, get_args(Language)),
         stages=stages,
         description=description[:_MOST_EMBEDDED],
@@ -102,8 +96,10 @@ def read_question(question: Question, parent: Attempt | None) -> Reading:
     )
 
 
-def _named_in(source: str) -> Task | None:
-    """A kernel's name is often all that says what it computes."""
+def _task_in(source: str, language: Language | None) -> Task | None:
+    """PyTorch code shows its ops. For a kernel, often only its name says what it computes."""
+    if language == "torch" and is_kernel(source) and (ops := ops_called(source)):
+        return Task(name="pasted", ops=tuple(sorted(ops)))
     with suppress(InputError):
         kernels = find_kernels(source, ".py" if is_python(source) else ".cu")
         tasks = (task_of(kernel.name) for kernel in kernels if not kernel.called)
@@ -111,16 +107,16 @@ def _named_in(source: str) -> Task | None:
     return None
 
 
-def _stages(question: Question, parent: Attempt | None) -> tuple[Stage, ...]:
-    if question.error or (parent and failed(parent.verdict)):
+def _stages(ask: Ask, parent: Attempt | None) -> tuple[Stage, ...]:
+    if ask.error or (parent and parent.failed):
         return ("repair",)
-    if question.text:
+    if ask.text:
         return get_args(Stage)
-    return ("refine",) if question.source or parent else ("draft", "refine")
+    return ("refine",) if ask.source or parent else ("draft", "refine")
 
 
-def _describe(question: Question, situation: Situation) -> str:
-    words = [describe_task(question.task)] if question.task else []
+def _describe(ask: Ask, situation: Situation) -> str:
+    words = [describe_task(ask.task)] if ask.task else []
     words += [tag.partition(":")[2] for tag in situation.of_kind("has")]
     words += [f"{tag.partition(':')[2]} bound" for tag in situation.of_kind("bound")]
     return " ".join(words).replace("-", " ")

@@ -5,29 +5,24 @@ from collections import Counter
 from dataclasses import dataclass
 
 from sqlalchemy import bindparam, func, union_all
-from sqlmodel import Session, col, select
+from sqlmodel import col, select
 
 from memkernel.code.techniques import TECHNIQUES
-from memkernel.knowledge.database import run
-from memkernel.knowledge.tables import MotifRow
-from memkernel.knowledge.tallies import Tally
+from memkernel.knowledge.evidence import Counts
+from memkernel.learning import constants
 from memkernel.records import Item, Motif, Q
-from memkernel.retrieval.cards import Cards
-from memkernel.retrieval.embedding import Vectors
-from memkernel.retrieval.question import Reading
-from memkernel.retrieval.scoring import replays, score, spent
-from memkernel.retrieval.search import Search
-from memkernel.retrieval.why import why
-from memkernel.retrieval.wording import Words, overlap
+from memkernel.retrieval.explanation import explain
+from memkernel.retrieval.motif_cache import MotifCache
+from memkernel.retrieval.question import Question
+from memkernel.retrieval.scoring import already_done, pattern_fits, score
+from memkernel.retrieval.vectors.embedding import Vectors
+from memkernel.retrieval.vectors.search import VectorSearch
+from memkernel.retrieval.words import Words, overlap
+from memkernel.store.tables import MotifRow
+from memkernel.store.transaction import Transaction
 
-_NEAREST, _PROVEN, _SEEN = 100, 50, 100
-_SHORTLIST = 15  # Given words, only about so many motifs are alike enough to be worth a forecast.
-_WORDS = 0.4  # Similarity is the cosine, plus this much if a motif has all the question's words.
-_REPEAT = 0.15  # For each motif of the same technique that is already shown.
-_TWIN = 3.0  # Instead, for one that adds only another example of it.
-_UNRELATED = 0.2  # Below this similarity, a motif does not answer a text that others do.
 _STANDING = (
-    select(MotifRow.id, MotifRow.changes)
+    select(MotifRow.id, MotifRow.updates)
     .filter_by(retracted=False, withdrawn=False, merged_into=None)
     .where(col(MotifRow.language).in_(bindparam("languages", expanding=True)))
 )
@@ -37,11 +32,19 @@ _NEAR = (
     .where(col(MotifRow.description).in_(bindparam("nearest", expanding=True)))
     .correlate(None)
 )
-# The nearest motifs, those with the most wins or examples, and the starter motifs.
+# The nearest motifs, those with the most wins or examples, and the playbook.
 _GATHER = union_all(
     _STANDING.where(col(MotifRow.id).in_(_NEAR)),
-    _STANDING.where(_WINS > 0).order_by(_WINS.desc()).limit(_PROVEN).subquery().select(),
-    _STANDING.where(_SIGHTINGS > 0).order_by(_SIGHTINGS.desc()).limit(_SEEN).subquery().select(),
+    _STANDING.where(_WINS > 0)
+    .order_by(_WINS.desc())
+    .limit(constants.MOST_WINS_MOTIFS)
+    .subquery()
+    .select(),
+    _STANDING.where(_SIGHTINGS > 0)
+    .order_by(_SIGHTINGS.desc())
+    .limit(constants.MOST_SEEN_MOTIFS)
+    .subquery()
+    .select(),
     _STANDING.filter_by(id=bindparam("repair")),
     _STANDING.filter_by(origin="starter"),
 )
@@ -51,78 +54,84 @@ _GATHER = union_all(
 class Candidate:
     motif: Motif
     q: Q
-    tally: Tally
+    counts: Counts
     similarity: float
     score: float
     words: Words
 
 
 def candidates(
-    session: Session, search: Search, cards: Cards, reading: Reading, vector: Vectors, k: int
+    db: Transaction,
+    search: VectorSearch,
+    cache: MotifCache,
+    question: Question,
+    vector: Vectors,
+    k: int,
 ) -> list[Candidate]:
-    count = k + (2 * _SHORTLIST if reading.worded else _NEAREST)
-    nearest = list(search.nearest(session, reading.languages, vector, count))
-    rows = run(
-        session, _GATHER, languages=reading.languages, nearest=nearest, repair=reading.repair
-    )
+    count = k + (2 * constants.WORDED_SHORTLIST if question.worded else constants.NEAREST_MOTIFS)
+    nearest = list(search.nearest(db, question.languages, vector, count))
+    rows = db.rows(_GATHER, languages=question.languages, nearest=nearest, repair=question.repair)
     fitting = [
-        card
-        for card in cards.read(session, dict(rows))
-        if (motif := card.motif).stage in reading.stages
-        and reading.situation.allows(motif.requires, motif.excludes)
-        and not spent(reading, motif)
+        one
+        for one in cache.read(db, dict(rows))
+        if (motif := one.motif).stage in question.stages
+        and question.situation.allows(motif.requires, motif.excludes)
+        and not already_done(question, motif)
         and (
             motif.technique in TECHNIQUES
-            or not card.pattern_only
-            or replays(reading, motif) is not False
+            or not one.pattern_only
+            or pattern_fits(question, motif) is not False
         )
     ]
-    cosines = search.similarity(session, [seq for c in fitting for seq in c.descriptions], vector)
-    shares = overlap(reading.description, [card.words for card in fitting])
-    only_words = reading.worded and not {"op", "uses"} & reading.situation.known
+    cosines = search.similarity(db, [seq for c in fitting for seq in c.descriptions], vector)
+    shares = overlap(question.description, [one.words for one in fitting])
+    only_words = question.worded and not {"op", "uses"} & question.situation.known
     near = {
-        card.seq: max(cosines.get(seq, 0) for seq in card.descriptions) + _WORDS * share
-        for card, share in zip(fitting, shares, strict=True)
+        one.seq: max(cosines.get(seq, 0) for seq in one.descriptions)
+        + constants.SHARED_WORDS * share
+        for one, share in zip(fitting, shares, strict=True)
     }
-    if reading.worded:
-        least = min(heapq.nlargest(k + _SHORTLIST, near.values()), default=0)
-        if only_words and max(near.values(), default=0) >= _UNRELATED:
-            least = max(least, _UNRELATED)
-        fitting = [c for c in fitting if near[c.seq] >= least or c.motif.id == reading.repair]
-    forecasts = cards.forecasts(session, fitting, reading.situation)
-    tags = reading.situation.of_kind("uses", "has", "family")
+    if question.worded:
+        least = min(heapq.nlargest(k + constants.WORDED_SHORTLIST, near.values()), default=0)
+        if only_words and max(near.values(), default=0) >= constants.UNRELATED_MOTIF:
+            least = max(least, constants.UNRELATED_MOTIF)
+        fitting = [c for c in fitting if near[c.seq] >= least or c.motif.id == question.repair]
+    forecasts = cache.forecasts(db, fitting, question.situation)
+    tags = question.situation.of_kind("uses", "has", "family")
     return [
         Candidate(
-            card.motif,
+            one.motif,
             q,
-            card.tally,
-            near[card.seq],
-            score(reading, tags, card, q, near[card.seq]),
-            card.words,
+            one.counts,
+            near[one.seq],
+            score(question, tags, one, q, near[one.seq]),
+            one.words,
         )
-        for card, q in zip(fitting, forecasts, strict=True)
+        for one, q in zip(fitting, forecasts, strict=True)
     ]
 
 
 def choose(found: list[Candidate], k: int) -> tuple[list[Candidate], list[Candidate]]:
-    """The top k, kept diverse, and the rest."""
+    """The top k, with a variety of techniques, and the rest."""
     earlier: Counter[tuple[str, str]] = Counter()
     scored = []
     for candidate in sorted(found, key=lambda candidate: -candidate.score):
         motif = candidate.motif
-        twin = motif.technique in TECHNIQUES and not (motif.rewrite or candidate.tally.tasks)
-        penalty = (_TWIN if twin else _REPEAT) * earlier[motif.language, motif.technique]
+        repeats = motif.technique in TECHNIQUES and not (motif.rewrite or candidate.counts.tasks)
+        penalty = (
+            constants.SAME_TECHNIQUE_UNTRIED if repeats else constants.SAME_TECHNIQUE
+        ) * earlier[motif.language, motif.technique]
         scored.append((candidate.score - penalty, candidate))
         earlier[motif.language, motif.technique] += 1
     ordered = [candidate for _, candidate in sorted(scored, key=lambda pair: -pair[0])]
     return ordered[:k], ordered[k:]
 
 
-def item(candidate: Candidate, reading: Reading) -> Item:
-    evidence = candidate.tally.evidence()
+def item(candidate: Candidate, question: Question) -> Item:
+    evidence = candidate.counts.evidence()
     return Item(
         motif=candidate.motif,
         q=candidate.q,
         evidence=evidence,
-        why=why(candidate.motif, candidate.tally, reading),
+        why=explain(candidate.motif, candidate.counts, question),
     )

@@ -13,14 +13,12 @@ from typing import Any
 from memkernel.code.source import is_python, pieces
 from memkernel.code.syntax import find, parse
 from memkernel.code.techniques import TECHNIQUES
-from memkernel.knowledge.hardware import model_in
+from memkernel.identity.hardware import model_in
 from memkernel.knowledge.stems import stems
-from memkernel.retrieval.embedding import Vectors, load_encoder
-from memkernel.retrieval.wording import Words
+from memkernel.learning import constants
+from memkernel.retrieval.vectors.embedding import Vectors, load_encoder
+from memkernel.retrieval.words import Words
 
-_SURE = 0.75  # A motif or a task this similar answers the words, whatever their subject.
-_ELSEWHERE = 0.5  # How much the similarity of another subject counts against them.
-_LEAST = 1.0  # Of the similarity, less that, plus the share of words that are of the trade.
 _LOOPS = "for_statement", "for_range_loop", "while_statement", "do_statement"
 
 
@@ -40,7 +38,7 @@ def has_jargon(text: str) -> bool:
 def is_related(model: str, text: str, vector: Vectors, nearest: float, motifs: list[Words]) -> bool:
     """`nearest` is the similarity of the most similar motif or task."""
     words = stems(text) - _stems("filler")
-    if words and nearest >= _SURE:
+    if words and nearest >= constants.SURELY_RELATED:
         return True
     if not words or _pattern("foreign").search(text):
         return False
@@ -48,7 +46,10 @@ def is_related(model: str, text: str, vector: Vectors, nearest: float, motifs: l
     if not known:
         return False
     ours, others = (float((_subjects(model, s) * vector).sum(1).max()) for s in ("ours", "others"))
-    return max(nearest, ours) - _ELSEWHERE * others + known / len(words) >= _LEAST
+    return (
+        max(nearest, ours) - constants.OTHER_SUBJECT * others + known / len(words)
+        >= constants.LEAST_RELATED
+    )
 
 
 @cache

@@ -1,70 +1,90 @@
 """Answers a question, and logs the answer."""
 
-from memkernel.knowledge import attempts
-from memkernel.knowledge.database import Database, find
-from memkernel.knowledge.descriptions import TASKS
-from memkernel.knowledge.tables import AttemptRow, Json, SuggestionRow, new_id
-from memkernel.knowledge.tags import describe_task
+from datetime import UTC, datetime
+
+from memkernel.identity.ids import new_id
+from memkernel.identity.ops import describe_task
+from memkernel.learning.motifs import MotifValues
 from memkernel.records import Suggestion
+from memkernel.records.entries import SuggestionEntry
+from memkernel.records.requests import Ask
 from memkernel.retrieval import neighbours, ranking
-from memkernel.retrieval.cards import Cards
-from memkernel.retrieval.embedding import Vectors
-from memkernel.retrieval.question import Question, Reading, read_question
+from memkernel.retrieval.motif_cache import MotifCache
+from memkernel.retrieval.question import Question, read_question
+from memkernel.retrieval.ranking import Candidate
 from memkernel.retrieval.relevance import is_related
-from memkernel.retrieval.search import Search
+from memkernel.retrieval.vectors.embedding import Vectors
+from memkernel.retrieval.vectors.search import VectorSearch
+from memkernel.settings import Settings
+from memkernel.store import attempts, suggestions
+from memkernel.store.database import Database
+from memkernel.store.descriptions import TASKS
+from memkernel.store.tables import Json
 
 _RUNNERS_UP = 30  # How many of the motifs that were not shown are logged.
 
 
-def suggest(
-    database: Database, search: Search, cards: Cards, question: Question, reporter: str
-) -> Suggestion:
-    parent = None
-    if question.parent:
-        with database.read() as session:
-            parent = attempts.view(session, find(session, AttemptRow, question.parent, "parent"))
-    reading = read_question(question, parent)
-    for_tasks = describe_task(reading.task) if reading.task else reading.description
-    motif_vector, task_vector = search.prepare(reading.description, for_tasks)
-    with database.read() as session:
-        found = ranking.candidates(session, search, cards, reading, motif_vector, question.k)
-        kernels, pitfalls = neighbours.precedents(session, search, reading, task_vector)
-        tasks = {} if reading.on_topic else search.nearest(session, [TASKS], task_vector, 1)
-    if not _answerable(search, reading, motif_vector, found, max(tasks.values(), default=0)):
-        found, kernels, pitfalls = [], [], []
-    shown, rest = ranking.choose(found, question.k)
-    row = SuggestionRow(
-        id=new_id("s"),
-        reporter=reporter,
-        question=_asked(question, reading),
-        # The policy is deterministic, so these are the only probabilities.
-        shown=[_logged(candidate, probability=1) for candidate in shown],
-        passed_over=[_logged(candidate, probability=0) for candidate in rest[:_RUNNERS_UP]],
-    )
-    with database.write_aside() as session:
-        session.add(row)
-    items = tuple(ranking.item(candidate, reading) for candidate in shown)
-    return Suggestion(id=row.id, items=items, kernels=tuple(kernels), pitfalls=tuple(pitfalls))
+class Retriever:
+    """Holds what a process keeps from one question to the next. It never waits for a writer."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self.database, self.search = database, VectorSearch(database, settings)
+        self.values = MotifValues()
+        self._motifs = MotifCache(self.values)
+
+    def suggest(self, ask: Ask, reporter: str) -> Suggestion:
+        search, parent = self.search, None
+        if ask.parent:
+            with self.database.read() as db:
+                parent = attempts.find(db, ask.parent, "parent")
+        question = read_question(ask, parent)
+        for_tasks = describe_task(question.task) if question.task else question.description
+        vector, task_vector = search.prepare(question.description, for_tasks)
+        with self.database.read() as db:
+            found = ranking.candidates(db, search, self._motifs, question, vector, ask.k)
+            kernels, pitfalls = neighbours.precedents(db, search, question, task_vector)
+            tasks = {} if question.on_topic else search.nearest(db, [TASKS], task_vector, 1)
+        if not self._answerable(question, vector, found, max(tasks.values(), default=0)):
+            found, kernels, pitfalls = [], [], []
+        shown, rest = ranking.choose(found, ask.k)
+        entry = SuggestionEntry(
+            type="suggestion",
+            id=new_id("s"),
+            created=datetime.now(UTC),
+            reporter=reporter,
+            question=_asked(ask, question),
+            # The policy is deterministic, so these are the only probabilities.
+            shown=[_logged(candidate, probability=1) for candidate in shown],
+            passed_over=[_logged(candidate, probability=0) for candidate in rest[:_RUNNERS_UP]],
+        )
+        suggestions.log(self.database, entry)
+        items = tuple(ranking.item(candidate, question) for candidate in shown)
+        return Suggestion(
+            id=entry.id, items=items, kernels=tuple(kernels), pitfalls=tuple(pitfalls)
+        )
+
+    def close(self) -> None:
+        self.search.close()
+        self.database.close()
+
+    def _answerable(
+        self, question: Question, vector: Vectors, found: list[Candidate], nearest_task: float
+    ) -> bool:
+        if question.on_topic or any(one.motif.id == question.repair for one in found):
+            return True
+        nearest = max([nearest_task, *(one.similarity for one in found)])
+        words, model = [one.words for one in found], self.search.model
+        return question.worded and is_related(model, question.description, vector, nearest, words)
 
 
-def _answerable(
-    search: Search, reading: Reading, vector: Vectors, found: list[ranking.Candidate], task: float
-) -> bool:
-    """`task` is the similarity of the nearest task."""
-    if reading.on_topic or any(one.motif.id == reading.repair for one in found):
-        return True
-    nearest, words = max([task, *(one.similarity for one in found)]), [one.words for one in found]
-    return reading.worded and is_related(search.model, reading.description, vector, nearest, words)
-
-
-def _asked(question: Question, reading: Reading) -> Json:
+def _asked(ask: Ask, question: Question) -> Json:
     """Tags and the embedded text stand in for sources, which would swell the log."""
     bulky = dict.fromkeys(("text", "error", "source", "profile"), True) | {"task": {"source"}}
-    asked = question.model_dump(mode="json", exclude=bulky, exclude_none=True)
-    return asked | {"description": reading.description, "tags": sorted(reading.situation.tags)}
+    asked = ask.model_dump(mode="json", exclude=bulky, exclude_none=True)
+    return asked | {"description": question.description, "tags": sorted(question.situation.tags)}
 
 
-def _logged(candidate: ranking.Candidate, probability: float) -> Json:
+def _logged(candidate: Candidate, probability: float) -> Json:
     return {
         "motif": candidate.motif.id,
         "version": candidate.motif.version,

@@ -1,22 +1,27 @@
 """What a token may do."""
 
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
 
 from memkernel.errors import ForbiddenError
-from memkernel.knowledge.jobs import Jobs
-from memkernel.knowledge.tokens import Tokens
-from memkernel.memory import Memory
-from memkernel.messages import ROLES, Ingest, Job, Optimize, Role, Token, Work
-from memkernel.records import Attempt, Motif
+from memkernel.memory import Operations, open_store
+from memkernel.records import Attempt, Motif, Trust
+from memkernel.records.service import ROLES, Ingest, Job, Optimize, Role, Token, Work
+from memkernel.service.analysis import in_processes
+from memkernel.service.jobs import Jobs
 from memkernel.service.runner import Runner
+from memkernel.service.tokens import Tokens
+from memkernel.settings import Settings
+from memkernel.store.transaction import Transaction
 
 
-@dataclass(frozen=True)
 class Service:
-    memory: Memory
-    tokens: Tokens
-    jobs: Jobs
-    runner: Runner
+    """What one server shares among all its requests."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.retriever = open_store(settings)
+        self.database = database = self.retriever.database
+        self.tokens, self.jobs = Tokens(database), Jobs(database)
+        self.runner = Runner(self.jobs, settings.home)
 
 
 class Access:
@@ -24,9 +29,12 @@ class Access:
 
     def __init__(self, service: Service, token: Token) -> None:
         self.service, self.name, self.role = service, token.name, token.role
-        self.memory = service.memory._acting(
-            token.name, "verified" if self.has("measure") else "reported"
-        )
+        most: Trust = "verified" if self.has("measure") else "reported"
+        self.memory = Operations(service.retriever, token.name, most, in_processes)
+
+    def read(self) -> AbstractContextManager[Transaction]:
+        """For the reports that only the pages show."""
+        return self.service.database.read()
 
     def has(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
@@ -60,7 +68,7 @@ class Access:
 
 
 def _owner(found: Attempt | Motif) -> str | None:
-    """A motif that rests on more than its author's word is nobody's own."""
+    """Only a motif that someone wrote has an owner. Any other rests on more than one word."""
     if isinstance(found, Attempt):
         return found.reporter
     return found.provenance.reporter if found.provenance.origin == "written" else None

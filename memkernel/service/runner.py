@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from memkernel.errors import MemkernelError
-from memkernel.knowledge.jobs import Jobs
-from memkernel.knowledge.tables import new_id
+from memkernel.identity.ids import new_id
+from memkernel.service.jobs import Jobs
 
 _BEAT_SECONDS = 1
 _log = logging.getLogger("memkernel.jobs")

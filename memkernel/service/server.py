@@ -11,14 +11,9 @@ from datetime import UTC, datetime
 import uvicorn
 
 from memkernel.errors import ConflictError, InputError
-from memkernel.knowledge.database import Database
-from memkernel.knowledge.jobs import Jobs
-from memkernel.knowledge.tokens import Tokens
-from memkernel.memory import Memory
-from memkernel.retrieval.process import dedicate
 from memkernel.service.access import Service
-from memkernel.service.app import build_app
-from memkernel.service.runner import Runner
+from memkernel.service.http.app import build_app
+from memkernel.service.process import dedicate
 from memkernel.settings import Settings
 
 
@@ -39,16 +34,11 @@ def serve(host: str, port: int, announce: Callable[[str, str | None], None]) -> 
     logging.getLogger("memkernel").setLevel(logging.INFO)
     with (
         _listen(host, port) as listener,
-        Memory() as memory,
-        closing(Database.of(settings)) as database,
+        closing((service := Service(settings)).retriever),
         (settings.home / "serve.lock").open("a") as lock,
     ):
         fcntl.flock(lock, fcntl.LOCK_SH)  # Servers may share a folder, but `restore` may not.
-        tokens, jobs = Tokens(database), Jobs(database)
-        app = build_app(
-            Service(memory, tokens, jobs, Runner(jobs, settings.home)), settings.rate_limit
-        )
-        first = None
+        app, tokens, first = build_app(service, settings.rate_limit), service.tokens, None
         with suppress(ConflictError):  # Another replica may be starting too.
             first = None if tokens.tokens() else tokens.create_token("admin", "admin").token
         name = f"[{host}]" if ":" in host else host

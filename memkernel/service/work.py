@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,22 +13,21 @@ from pydantic_core import to_jsonable_python
 
 from memkernel.agent import plan
 from memkernel.agent.budget import Budget
-from memkernel.agent.caller import Caller
+from memkernel.agent.llm.caller import Caller
+from memkernel.agent.llm.model import Llm
 from memkernel.agent.loop import Observer, make_attempt
-from memkernel.agent.search import Proposal, Search
+from memkernel.agent.run import Proposal, Run
 from memkernel.code.source import read_kernel
+from memkernel.connect import MemoryLike
 from memkernel.errors import InputError, MemkernelError, UnavailableError
-from memkernel.harness.session import Harness
+from memkernel.harness.evaluator import Evaluator
 from memkernel.harness.site import open_site
 from memkernel.ingest.intake import Options
 from memkernel.ingest.run import ingest
-from memkernel.knowledge.database import Database
-from memkernel.knowledge.jobs import Jobs
-from memkernel.llm import Llm
-from memkernel.memory import Memory
-from memkernel.messages import Ingest, Optimize, Verify, Work
-from memkernel.protocol import MemoryLike
+from memkernel.memory import Operations, open_store
 from memkernel.records import Attempt, Language
+from memkernel.records.service import Ingest, Optimize, Verify, Work
+from memkernel.service.jobs import Jobs
 from memkernel.settings import Settings
 
 Progress = Callable[[str], Any]
@@ -59,7 +58,7 @@ def outcome(
 
 
 @contextmanager
-def _harness(work: Verify | Optimize, language: Language, ray: str | None) -> Iterator[Harness]:
+def _harness(work: Verify | Optimize, language: Language, ray: str | None) -> Iterator[Evaluator]:
     setting = work.model_dump(include={"sizes", "dtype", "timeout", "hardware"})
     with (
         open_site(ray) as site,
@@ -90,10 +89,10 @@ def _optimize(
     memory: MemoryLike, id: str, work: Optimize, progress: Progress, ray: str | None
 ) -> dict[str, Any]:
     class Reporter(Observer):
-        def trying(self, search: Search, proposal: Proposal) -> None:
-            progress(f"attempt {len(search.attempts) + 1} of {work.budget}: {proposal.label}")
+        def trying(self, run: Run, proposal: Proposal) -> None:
+            progress(f"attempt {len(run.attempts) + 1} of {work.budget}: {proposal.label}")
 
-        def confirming(self, search: Search) -> None:
+        def confirming(self, run: Run) -> None:
             progress("timing the best against torch.compile")
 
     start = read_kernel(work.kernel) if work.kernel else None
@@ -104,10 +103,8 @@ def _optimize(
     caller = Caller(Llm(work.model, work.api_base), budget) if work.model else None
     progress("tracing the problem")
     with _harness(work, work.language or written_in or "c", ray) as harness:
-        search = plan.Plan(budget, caller, start, resume=True, job=id).run(
-            harness, memory, Reporter()
-        )
-    return plan.summary(search) | {"attempts": search.attempts}
+        run = plan.Plan(budget, caller, start, resume=True, job=id).run(harness, memory, Reporter())
+    return plan.summary(run) | {"attempts": run.attempts}
 
 
 def _die_with_the_server() -> None:
@@ -117,17 +114,13 @@ def _die_with_the_server() -> None:
 
 def main(id: str, worker: str) -> None:
     threading.Thread(target=_die_with_the_server, daemon=True).start()
-    jobs = Jobs(Database.of(Settings()))
-    with Memory() as shared:
-        memory = shared._acting(jobs.job(id).reporter, "verified")
+    with closing(open_store(settings := Settings())) as retriever:
+        jobs = Jobs(retriever.database)
+        memory, work = Operations(retriever, jobs.job(id).reporter), jobs.work(id)
         found = outcome(
-            memory,
-            id,
-            jobs.work(id),
-            lambda now: jobs.report(id, worker, doing=now),
-            Settings().ray,
+            memory, id, work, lambda now: jobs.report(id, worker, doing=now), settings.ray
         )
-    jobs.report(id, worker, **found)
+        jobs.report(id, worker, **found)
 
 
 if __name__ == "__main__":

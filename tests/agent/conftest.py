@@ -5,8 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from memkernel import llm
-from memkernel.harness.session import Harness
+from memkernel.harness.problem_file import Harness
 
 KEY = "sk-planted-0123456789"
 
@@ -57,7 +56,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setattr(llm, "WAITS", (0.01, 0.02, 0.03))
+    monkeypatch.setattr("memkernel.agent.llm.model.WAITS", (0.01, 0.02, 0.03))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.script, server.requests, server.prompts, server.key = [], [], [], KEY
         server.url = f"http://127.0.0.1:{server.server_port}/v1"

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from memkernel.agent.builtin import apply_motif, variants
 from memkernel.code.source import read_kernel
-from memkernel.harness.session import Harness
+from memkernel.harness.problem_file import Harness
 from memkernel.records import Motif
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PLAIN = read_kernel((EXAMPLES / "kernels" / "softmax_plain.py").read_text())
-_TEXT = (files("memkernel.knowledge") / "starter" / "c.toml").read_text()
+_TEXT = (files("memkernel.knowledge") / "playbook" / "c.toml").read_text()
 MOTIFS = {table["id"]: Motif(**table) for table in tomllib.loads(_TEXT)["motif"]}
 
 

@@ -13,9 +13,10 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map
 
-from memkernel.agent.draft import draft_c
-from memkernel.harness.graph import trace
-from memkernel.harness.session import Harness
+from memkernel.agent import builtin
+from memkernel.codegen import draft_c
+from memkernel.harness.problem_file import Harness
+from memkernel.harness.worker.graph import trace
 from memkernel.records import Kernel, Task
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -357,14 +358,14 @@ def test_a_compiler_error_is_shown(monkeypatch):
 
 
 def test_drafting_needs_no_torch():
-    script = "import sys, memkernel.agent.draft; sys.exit('torch' in sys.modules)"
+    script = "import sys, memkernel.codegen; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_resized_example_passes_the_harness():
     source = (EXAMPLES / "layernorm.py").read_text()
     with Harness(source, "layernorm", sizes={"tokens": 33, "hidden": 100}) as harness:
-        result = harness.verify(draft_c(harness.task, harness.graph()), timed=False)
+        result = harness.verify(builtin.draft(harness), timed=False)
     assert result.verdict == "passed", result.reason
     assert result.measurement.kind == "custom"
 

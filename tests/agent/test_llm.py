@@ -2,9 +2,8 @@
 
 import pytest
 
-from memkernel import llm
 from memkernel.agent.budget import Budget, Cost, SpentError
-from memkernel.llm import ContextError, Llm, ModelError, ModelSetupError
+from memkernel.agent.llm.model import ContextError, Llm, ModelError, ModelSetupError
 
 
 def fault(status, text="busy"):
@@ -25,7 +24,7 @@ def test_a_local_model_needs_no_key_and_has_no_price(server, monkeypatch):
 
 
 def test_rate_limits_outages_and_timeouts_are_retried(server, monkeypatch):
-    monkeypatch.setattr(llm, "TIMEOUT", 1)
+    monkeypatch.setattr("memkernel.agent.llm.model.TIMEOUT", 1)
     server.script = [fault(429), fault(503), {"text": "late", "delay": 2}, "at last"]
     assert Llm("openai/m", server.url).complete("hi", 50).reply == "at last"
 

@@ -10,9 +10,10 @@ from memkernel.agent.budget import Budget
 from memkernel.agent.loop import Observer, optimize
 from memkernel.agent.moves import Moves
 from memkernel.agent.rewriter import Rewriter
-from memkernel.agent.search import Proposal
-from memkernel.code.source import fingerprint, read_kernel
-from memkernel.harness.session import Harness
+from memkernel.agent.run import Proposal
+from memkernel.code.source import read_kernel
+from memkernel.harness.problem_file import Harness
+from memkernel.identity.code import fingerprint
 
 TANH = problem("return x.tanh()", rows=512, cols=512)
 RELU = each("y[i] = fmaxf(x[i], 0);")

@@ -9,7 +9,7 @@ from memkernel import Memory, Report, Task
 from memkernel.agent.builtin import apply_motif
 from memkernel.agent.moves import Moves
 from memkernel.agent.rewriter import Rewriter
-from memkernel.agent.search import Search
+from memkernel.agent.run import Run
 from memkernel.code.source import read_kernel
 
 PLAIN = read_kernel((Path(__file__).parents[2] / "examples/kernels/softmax_plain.py").read_text())
@@ -38,7 +38,7 @@ def teach(memory, speedups):
 
 def begin(memory):
     draft = record(memory, "new", latency_ms=10)
-    search = Search(draft.task, draft.hardware, "c")
+    search = Run(draft.task, draft.hardware, "c")
     search.add(draft)
     return search, Rewriter(HARNESS, Moves(memory), PLAIN)
 

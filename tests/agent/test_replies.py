@@ -3,11 +3,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.catalogue import c_kernel, each, kernel
-from memkernel.agent.reflection import without_figures
-from memkernel.agent.replies import applied_in, kernel_in
-from memkernel.agent.search import Unusable
-from memkernel.code.source import fingerprint, read_kernel
-from memkernel.knowledge.signatures import signature
+from memkernel.agent.llm.reflection import without_figures
+from memkernel.agent.llm.replies import applied_in, kernel_in
+from memkernel.agent.run import Unusable
+from memkernel.code.source import read_kernel
+from memkernel.identity.code import fingerprint
+from memkernel.identity.errors import signature
 from memkernel.records import Generation, Kernel, Motif
 
 LOOP = each("y[i] = fmaxf(x[i], 0);")

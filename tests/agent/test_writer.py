@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from benchmarks.catalogue import PROBLEMS, c_kernel, problem
 from memkernel import Memory
-from memkernel.agent import writer
+from memkernel.agent.llm import writer
 from memkernel.cli.app import app
 
 pytestmark = pytest.mark.usefixtures("without_torch_compile")

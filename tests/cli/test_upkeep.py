@@ -15,14 +15,16 @@ from typer.testing import CliRunner
 from memkernel import Memory
 from memkernel.cli.app import app
 from memkernel.harness import judge
+from memkernel.learning import groups
 from memkernel.records import Result, Wording
-from memkernel.retrieval import groups, upkeep
-from memkernel.retrieval.index import FolderIndex
+from memkernel.retrieval.vectors import checks
+from memkernel.retrieval.vectors.index import FolderIndex
 from tests.knowledge.builders import (
     CPU,
     NARROWED,
     PLAIN,
     SOFTMAX,
+    acting,
     bare,
     child,
     draft,
@@ -39,7 +41,7 @@ examine_once = cache(judge.examine)
 def home(scratch_home, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(judge, "examine", examine_once)  # It takes seconds.
-    monkeypatch.setattr(upkeep, "_EMBEDDED", 3)
+    monkeypatch.setattr(checks, "_EMBEDDED", 3)
     with fresh_memory(scratch_home) as memory:
         memory.record(bare(key="first"))
     return scratch_home
@@ -126,7 +128,7 @@ def test_a_damaged_store_spoils_no_backup_and_can_be_replaced(home, start):
         (lambda path: path.write_text("notes " * 100), "not a database"),
         (lambda path: path.write_bytes(b""), "not a memkernel store"),
         (lambda path: path.write_bytes(path.read_bytes()[:-5000]), "another backup"),
-        (lambda path: sql(path, "DROP TABLE tokens"), "tokens.name is missing"),
+        (lambda path: sql(path, "DROP TABLE tokens"), "tokens.project is missing"),
         (lambda path: sql(path, "DELETE FROM tasks"), "attempts refers to one that is missing"),
         (lambda path: sql(path, "UPDATE alembic_version SET version_num = '9999'"), "newer"),
     ],
@@ -161,7 +163,7 @@ def teach(home):
         memory.record(child(root, 2, source=PLAIN, params={"TILE": 32}))
         memory.retract(memory.record(child(root, 9, a)).id)
         broken = memory.record(child(root, None, reason="wrong at 3"))
-        memory._acting("file", "claimed").record(draft(parent=broken.id))
+        acting(memory, "file", "claimed").record(draft(parent=broken.id))
         told = memory.record(bare(latency_ms=8, source=PLAIN))
         memory.record(child(told, 2, a, measurement=None))
         memory.confirm(told.id, Result(hardware=CPU, verdict="passed", latency_ms=12))
@@ -177,18 +179,18 @@ def beliefs(home):
             [entry for entry in memory.export() if entry.type != "suggestion"],
         ]
     with closing(sqlite3.connect(home / "memory.db")) as store:
-        for rows in ("* FROM credits", "* FROM tallies WHERE attempts", "id, wins FROM motifs"):
+        for rows in ("* FROM credits", "* FROM evidence WHERE number", "id, wins FROM motifs"):
             found.append(sorted(store.execute(f"SELECT {rows}")))
     return found
 
 
 def test_reindex_learns_again_exactly_what_was_learned_live(home, monkeypatch):
-    monkeypatch.setattr(upkeep, "_PAGE", 4)
+    monkeypatch.setattr("memkernel.recording.rebuild._PAGE", 4)
     teach(home)
     live = beliefs(home)
     sql(
         home / "memory.db",
-        "DELETE FROM block_terms; UPDATE tallies SET attempts = 7; UPDATE motifs SET wins = 3;"
+        "DELETE FROM block_terms; UPDATE evidence SET number = 7; UPDATE motifs SET wins = 3;"
         "UPDATE credits SET finding = 'loss' WHERE finding = 'win';"
         "UPDATE vectors SET vector = zeroblob(1536) WHERE seq % 2",
     )
@@ -203,8 +205,9 @@ def test_reindex_learns_again_exactly_what_was_learned_live(home, monkeypatch):
 def test_an_interrupted_reindex_loses_nothing(home, monkeypatch):
     teach(home)
     live = beliefs(home)
-    monkeypatch.setattr(groups, "observe", lambda *_: signal.default_int_handler(2, None))
-    run("reindex", status=130)
+    with monkeypatch.context() as patch:
+        patch.setattr(groups, "add", lambda *_: signal.default_int_handler(2, None))
+        run("reindex", status=130)
     assert beliefs(home) == live
 
 
@@ -229,7 +232,7 @@ def test_doctor_finds_an_index_that_has_the_right_count_and_the_wrong_vectors(ho
         rows = db.execute(
             "SELECT partition, seq, vector FROM descriptions JOIN vectors USING (seq)"
         )
-        parts = upkeep._partitions(rows.fetchall())
+        parts = checks._partitions(rows.fetchall())
         index.add({name: (seqs, -vectors) for name, (seqs, vectors) in parts.items()}, witness)
     assert "missed" in run("doctor", status=1)["checks"]["index"]["detail"]
 

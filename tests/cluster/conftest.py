@@ -92,7 +92,7 @@ class Node:
         """The zygotes that have a sandbox open."""
 
         def forks(process):
-            return "harness.zygote" in " ".join(process.cmdline())
+            return "harness.sandbox.zygote" in " ".join(process.cmdline())
 
         return self._matching(lambda p: forks(p) and not forks(p.parent()) and p.children())
 

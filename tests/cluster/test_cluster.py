@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from benchmarks.catalogue import PROBLEMS, c_kernel, each, problem
 from memkernel import Attempt, Client, InputError, MemkernelError
 from memkernel.agent.loop import make_attempt
-from memkernel.agent.search import Proposal, Search
+from memkernel.agent.run import Proposal, Run
 from memkernel.cli.app import app
 from memkernel.code.source import read_kernel
 from memkernel.harness import machine, site
@@ -122,7 +122,7 @@ def test_a_sandbox_killed_from_outside_costs_a_retry(cluster):
     assert result.verdict == "passed" and not node.ran(result)
     assert "an earlier try was lost" in result.measurement.notes[-1]
     # The lost try, with the node's pause before it answers, is not charged to a budget of minutes.
-    search = Search(harness.task, harness.hardware, "c")
+    search = Run(harness.task, harness.hardware, "c")
     search.discount(*waits)
     assert search.seconds < -0.5
 
@@ -160,7 +160,7 @@ def test_hardware_is_chosen_recorded_and_never_swapped(cluster, run, memory, tmp
     assert memory.evidence("c-threads").losses == 0
     with pytest.raises(MemkernelError, match=f"no node with {OTHER_CPU}.*--resume"):
         harness.verify(KERNEL)
-    search = Search(harness.task, harness.hardware, "c")
+    search = Run(harness.task, harness.hardware, "c")
     search.add(attempt)
     assert search.unstarted
 

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memkernel.code import rewrite
-from memkernel.code.source import fingerprint, read_kernel, with_params
+from memkernel.code.source import read_kernel, with_params
+from memkernel.identity.code import fingerprint
 
 SOFTMAX = """void f(const float *x, float *y, long n) {
 \tsize_t i, j;

@@ -3,8 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memkernel.code.diff import MAX_LINES, excerpt
-from memkernel.code.source import detect_language, fingerprint, read_kernel, with_params
+from memkernel.code.source import detect_language, read_kernel, with_params
 from memkernel.code.tags import kernel_tags
+from memkernel.identity.code import fingerprint
 
 C = """#include <math.h>
 #define TILE 0x40u  // é
@@ -95,7 +96,7 @@ def test_an_excerpt_holds_the_change_and_little_else():
 def test_any_text_can_be_read(source, at, junk):
     text = source[:at] + junk + source[at + len(junk) :]
     kernel = read_kernel(text)
-    assert kernel.source == text and len(fingerprint(text)) == 64
+    assert kernel.source == text and len(fingerprint(text)) == 32
     assert with_params(kernel, kernel.params).params == kernel.params
     for language in ("c", "triton"):
         assert all(tag.startswith(("uses:", "has:")) for tag in kernel_tags(text, language))

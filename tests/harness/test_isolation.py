@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from benchmarks.catalogue import PROBLEMS, c_kernel, kernel
-from memkernel.harness import spawner
 from memkernel.harness.judge import Judge
-from memkernel.harness.wire import KernelError
+from memkernel.harness.sandbox import spawner
+from memkernel.harness.sandbox.wire import KernelError
 
 GOOD = kernel("return x.relu()")
 

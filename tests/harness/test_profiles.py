@@ -12,14 +12,15 @@ from pathlib import Path
 import pytest
 
 from benchmarks.catalogue import PROBLEMS, c_kernel, kernel, problem
-from memkernel.harness import machine, spawner
-from memkernel.harness.cases import GIVEN
-from memkernel.harness.contestant import Contestant
+from memkernel.harness import machine
+from memkernel.harness.checks.cases import GIVEN
+from memkernel.harness.checks.contestant import Contestant
 from memkernel.harness.judge import Judge
-from memkernel.harness.profiler import add_counters
 from memkernel.harness.profiles import roofline, targets
+from memkernel.harness.profiles.profiler import add_counters
 from memkernel.harness.profiles.report import KernelReport
-from memkernel.harness.wire import KernelError
+from memkernel.harness.sandbox import spawner
+from memkernel.harness.sandbox.wire import KernelError
 
 ROOT = Path(__file__).parents[2]
 SOFTMAX, TRITON, CUDA = (

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.catalogue import PROBLEMS, c_kernel, each, kernel, problem
 from memkernel.errors import InputError
 from memkernel.harness import machine
-from memkernel.harness.session import Harness, read_task
+from memkernel.harness.problem_file import Harness, read_task
 from memkernel.harness.sizes import parse_size
 from memkernel.records import Kernel
 

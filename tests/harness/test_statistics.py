@@ -1,6 +1,6 @@
 import numpy as np
 
-from memkernel.harness.statistics import Estimate
+from memkernel.harness.timing.statistics import Estimate
 
 
 def trials(speedup, count=400, rounds=12):

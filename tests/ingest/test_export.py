@@ -12,10 +12,10 @@ import typer
 from typer.testing import CliRunner
 
 from memkernel import InputError, Memory, Task, Wording
-from memkernel.cli.export import export
+from memkernel.cli.commands.export import export
 from memkernel.cli.output import reporting
-from memkernel.knowledge.tables import Row, TokenRow
 from memkernel.records import Example, Extract, FoundKernel, Provenance, Result, Speedup
+from memkernel.store.tables import Row, TokenRow
 from tests.ingest.test_formats import oldest_first, reasons, take
 from tests.knowledge.builders import (
     CPU,
@@ -75,8 +75,8 @@ def source(tmp_path_factory):
     home = tmp_path_factory.mktemp("source")
     with fresh_memory(home) as memory:
         fill(memory)
-        with memory._database.write() as session:
-            session.add(TokenRow(name="ci", hash="very-secret", role="admin"))
+        with memory._database.write() as db:
+            db.insert(TokenRow, [{"name": "ci", "hash": "very-secret", "role": "admin"}])
     assert run(home, "-o", home / "all.jsonl").exit_code == 0
     return home, home / "all.jsonl"
 
@@ -115,8 +115,8 @@ def test_a_new_table_needs_a_decision_on_export():
         "attempts examples facts found_kernels kernels motif_versions motifs suggestions tasks"
     )
     derived = (
-        "block_terms blocks credits descriptions group_marks observation_groups observations "
-        "tallies totals vectors"
+        "block_terms blocks changes credits descriptions evidence group_scopes motif_tasks "
+        "observation_groups observations vectors"
     )
     local = "clock jobs settings sources tokens"
     assert set(Row.metadata.tables) == set(f"{exported} {derived} {local}".split())

@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memkernel import InputError, Task
-from memkernel.ingest import formats
-from memkernel.ingest.formats import kerneltuner, reading
+from memkernel.ingest import logs
 from memkernel.ingest.intake import Intake, Options
+from memkernel.ingest.logs import kerneltuner, reading
 from memkernel.ingest.tree import Tree
 from tests.knowledge.builders import fresh_memory
 
@@ -33,7 +33,7 @@ def memory(tmp_path_factory):
 def take(memory, path, **options):
     intake = Intake(memory, Tree(path), str(path), Options(**options))
     for file in intake.tree.files(intake.skip):
-        formats.take(intake, file)
+        logs.take(intake, file)
     return intake.summary()
 
 
@@ -265,7 +265,7 @@ def test_a_kernelbench_run(memory, tmp_path):
     line = (run / "eval_results.json").read_text().split("\n").index(' "9": [') + 1
     unjudged = "eval_results.json has no result for it"
     assert reasons(summary) == [f"line {line}: correctness: Field required", unjudged]
-    assert formats.is_run_kernel(kernel) and not formats.is_run_kernel(tmp_path / kernel.name)
+    assert logs.is_run_kernel(kernel) and not logs.is_run_kernel(tmp_path / kernel.name)
     assert take(memory, run)["duplicates"] == 6
 
 
@@ -358,7 +358,7 @@ def test_limits(memory, tmp_path, monkeypatch):
 )
 def test_other_files_are_left_alone(clean, tmp_path, name, content):
     path = write(tmp_path / name, content)
-    assert not formats.take(Intake(clean[0], Tree(path), "here", Options()), path)
+    assert not logs.take(Intake(clean[0], Tree(path), "here", Options()), path)
 
 
 values = st.recursive(

@@ -7,8 +7,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from memkernel import InputError
-from memkernel.ingest import claims
 from memkernel.ingest.git import Repository
+from memkernel.ingest.repositories import claims
 from tests.ingest.repositories import (
     MIT,
     NORM,

@@ -96,7 +96,7 @@ def test_what_cannot_be_read_is_skipped_with_its_reason(memory, repository, tmp_
     files = {
         "binary.cu": b"\x7fELF\0\0",
         "huge.cu": SCALE * 10_000,
-        "latin.cu": f"\n// caf\xe9\n{SCALE}".encode("latin-1"),
+        "latin.cu": SCALE.replace("scale(", "tint(/* caf\xe9 */").encode("cp1252"),
         "broken.py": "import triton\ndef (",
         "broken.cu": "__global__ ) }{ ((",
         "line.cu": SCALE.partition("\n")[2].replace("\n", "") * 20,
@@ -114,13 +114,13 @@ def test_what_cannot_be_read_is_skipped_with_its_reason(memory, repository, tmp_
         "binary.cu": "not a text file",
         "huge.cu": "1,000,000",
         "line.cu": "line 1 holds 20 functions",
-        "latin.cu": "UTF-8, at line 2",
     }
     expected |= {"broken.py": "line 2", "broken.cu": "parsed", "link.cu": "link", "folder": "link"}
     assert reasons.keys() == expected.keys()
     assert all(expected[path] in reason for path, reason in reasons.items())
-    assert [kernel.name for kernel in memory.kernels()] == ["rms_norm", "scale"]
-    assert memory.kernels()[1].source == SCALE.partition("\n")[2]
+    assert [kernel.name for kernel in memory.kernels()] == ["tint", "rms_norm", "scale"]
+    assert "café" in memory.kernels()[0].source
+    assert memory.kernels()[2].source == SCALE.partition("\n")[2]
 
 
 def gains(memory):

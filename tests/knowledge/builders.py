@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from memkernel import Memory
+from memkernel.memory import Operations
 from memkernel.records import Comparison, Lesson, Measurement, Report, Task
 
 CPU = "Intel(R) Xeon(R) Platinum 8481C CPU @ 2.70GHz"
@@ -61,6 +62,10 @@ def _template(postgres):
     with tempfile.TemporaryDirectory() as home, Memory(home, database_url=url) as memory:
         memory.suggest("anything")
     return url.rpartition("/")[2]
+
+
+def acting(memory, name, most="verified"):
+    return Operations(memory._retriever, name, most)
 
 
 def lesson(title, **fields):

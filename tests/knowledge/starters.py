@@ -20,7 +20,7 @@ from memkernel import Motif
 
 STARTERS = [
     Motif(**table)
-    for path in sorted((files("memkernel.knowledge") / "starter").iterdir(), key=str)
+    for path in sorted((files("memkernel.knowledge") / "playbook").glob("*.toml"))
     for table in tomllib.loads(path.read_text(encoding="utf-8"))["motif"]
 ]
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")

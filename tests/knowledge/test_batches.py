@@ -8,9 +8,9 @@ from sqlalchemy import event
 from sqlmodel import select
 
 from memkernel import InputError, Memory, NotFoundError, Task
-from memkernel.knowledge import batch
-from memkernel.knowledge.tables import GroupRow, Row
-from memkernel.retrieval import blocks, learning
+from memkernel.learning import blocks
+from memkernel.recording import arrivals
+from memkernel.store.tables import GroupRow, Row
 from tests.knowledge.builders import (
     NARROWED,
     PLAIN,
@@ -45,23 +45,19 @@ def history(count, suggestion=None):
     return reports
 
 
-def record_all(memory, reports):
-    with memory._database.write() as session:
-        return learning.record_all(session, reports, "local", "verified")
-
-
 def stored(memory):
     """Every table, less dates and seqs. A block is read with the terms that wait beside it."""
-    with memory._database.read() as session:
-        names = session.exec(select(GroupRow.block).where(GroupRow.block > "").distinct()).all()
-        state = {"blocks": {name: s for name in names if (s := blocks.statistics(session, name))}}
+    with memory._database.read() as db:
+        names = db.column(select(GroupRow.block).where(GroupRow.block > "").distinct())
+        found = blocks.read(db, names)
+        state = {"blocks": {name: added.plus(waiting) for name, (added, waiting) in found.items()}}
         for table in Row.metadata.sorted_tables:
             if table.name not in ("blocks", "block_terms", "clock"):
-                counters = "seq", "created", "description", "changes"
+                counters = "seq", "created", "description", "updates"
                 kept = [c for c in table.c if c.name not in counters]
                 order = [table.c.seq] if "seq" in table.c and table.name != "descriptions" else []
                 query = select(*kept).order_by(*order, *table.primary_key)
-                state[table.name] = session.connection().execute(query).all()
+                state[table.name] = db.connection.execute(query).all()
     return state
 
 
@@ -73,13 +69,13 @@ def test_a_batch_stores_what_single_records_would(tmp_path, monkeypatch):
     states = []
     for home, size in (("one", 1), ("many", 100)):
         ids = (f"a-{number:012}" for number in itertools.count())
-        monkeypatch.setattr(batch, "new_id", lambda prefix, ids=ids: next(ids))
+        monkeypatch.setattr(arrivals, "new_id", lambda prefix, ids=ids: next(ids))
         with Memory(tmp_path / home) as memory:
             for start in range(0, len(reports), size):
-                record_all(memory, reports[start : start + size])
+                memory.record_all(reports[start : start + size])
             states.append(stored(memory))
     assert len(states[0]["attempts"]) == 120
-    assert all(states[0][name] for name in ("examples", "tallies", "observations", "blocks"))
+    assert all(states[0][name] for name in ("examples", "evidence", "observations", "blocks"))
     for name, rows in states[0].items():
         assert states[1][name] == rows, name
 
@@ -87,7 +83,7 @@ def test_a_batch_stores_what_single_records_would(tmp_path, monkeypatch):
 def test_statements_do_not_grow_with_the_batch(memory):
     statements = []
     event.listen(
-        memory._database._backend.engine, "before_cursor_execute", lambda *a: statements.append(1)
+        memory._database.backend.engine, "before_cursor_execute", lambda *a: statements.append(1)
     )
     reports = [
         bare(key=f"k{n}", parent_key=f"k{n - 1}", params={"TILE": n}, latency_ms=1)
@@ -95,7 +91,7 @@ def test_statements_do_not_grow_with_the_batch(memory):
         else bare(key="k0")
         for n in range(300)
     ]
-    assert len(record_all(memory, reports).new) == 300
+    assert len(memory.record_all(reports)) == 300
     assert len(statements) < 40
 
 
@@ -105,5 +101,5 @@ def test_statements_do_not_grow_with_the_batch(memory):
 )
 def test_a_bad_report_leaves_nothing_of_its_batch(memory, last, error):
     with pytest.raises(error):
-        record_all(memory, [bare(key="a", latency_ms=1), last])
+        memory.record_all([bare(key="a", latency_ms=1), last])
     assert memory.attempts() == []

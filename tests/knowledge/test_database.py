@@ -9,14 +9,15 @@ from alembic.script import ScriptDirectory
 
 import memkernel.migrations
 from memkernel import InputError, MemkernelError, Memory, Task
-from memkernel.knowledge.database import REVISION, Database
-from memkernel.knowledge.tables import Row
+from memkernel.store.database import Database
+from memkernel.store.schema import REVISION
+from memkernel.store.tables import Row
 from tests.knowledge.builders import bare
 
 
 def test_the_migration_builds_the_declared_schema(tmp_path, database_url):
-    with closing(Database(tmp_path, database_url)) as database, database.read() as session:
-        context = MigrationContext.configure(session.connection())
+    with closing(Database(tmp_path, database_url)) as database, database.read() as db:
+        context = MigrationContext.configure(db.connection)
         assert compare_metadata(context, Row.metadata) == []
     assert ScriptDirectory(memkernel.migrations.__path__[0]).get_current_head() == REVISION
 
@@ -36,8 +37,8 @@ def test_any_text_is_stored_and_found_as_it_was_given(memory):
 
 
 def test_commits_are_durable_and_keys_are_enforced(tmp_path):
-    with closing(Database(tmp_path)) as database, database.read() as session:
-        ask = session.connection().exec_driver_sql
+    with closing(Database(tmp_path)) as database, database.read() as db:
+        ask = db.connection.exec_driver_sql
         names = ("journal_mode", "synchronous", "foreign_keys")
         assert [ask(f"PRAGMA {name}").scalar() for name in names] == ["wal", 2, 1]
 

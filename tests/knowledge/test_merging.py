@@ -2,7 +2,7 @@ import pytest
 
 from memkernel import Task
 from memkernel.records import Evidence, Example, Extract, Provenance, Wording
-from tests.knowledge.builders import CPU, PLAIN, child, draft, fresh_memory, learned, lesson
+from tests.knowledge.builders import CPU, PLAIN, acting, child, draft, fresh_memory, learned, lesson
 
 SLOW = "void wrap(float *t, long n) {\n    for (long k = 0; k < n; k++) t[k] = fmodf(t[k], 1);\n}\n"
 FAST = SLOW.replace("fmodf(t[k], 1)", "t[k] - truncf(t[k])")
@@ -20,10 +20,6 @@ AGAIN = lesson(
     after="out[j] = phase[j]-truncf(phase[j]);",
 )
 PAD = {"before": "__shared__ float tile[32][32];", "after": "__shared__ float tile[32][33];"}
-
-
-def acting(memory, name):
-    return memory._acting(name, "verified")
 
 
 def taught(memory):

@@ -1,7 +1,7 @@
 import pytest
 
 from memkernel import MemkernelError, Memory
-from memkernel.knowledge import motifs
+from memkernel.knowledge import playbook
 from tests.knowledge.builders import lesson
 
 MOTIF = """
@@ -24,12 +24,12 @@ def test_starter_motifs_load_once_and_claim_nothing(memory, tmp_path, database_u
 
 
 def test_changed_starter_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(motifs, "files", lambda _: tmp_path)
-    (tmp_path / "starter").mkdir()
+    monkeypatch.setattr(playbook, "files", lambda _: tmp_path / "playbook")
+    (tmp_path / "playbook").mkdir()
 
     def release(**titles):
         text = "".join(MOTIF.format(id=id, title=title) for id, title in titles.items())
-        (tmp_path / "starter" / "c.toml").write_text(text)
+        (tmp_path / "playbook" / "c.toml").write_text(text)
         return Memory(tmp_path / "home")
 
     with release(kept="A", edited="B", unwanted="C", dropped="D") as memory:

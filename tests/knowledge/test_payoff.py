@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from memkernel import InputError, NotFoundError, Task
-from memkernel.knowledge.trends import Search, series
 from memkernel.records import Extract
+from memkernel.reports.trends import Effort, series
 from tests.knowledge.builders import CPU, bare, child, draft
 
 
@@ -73,7 +73,7 @@ def test_noise_is_seldom_a_trend_and_a_real_change_is(count):
 
     def trend(step):
         days = (now + timedelta(days=day) for day in range(count))
-        searches = [Search(day, day, generator.randint(3, 12)) for day in days]
+        searches = [Effort(day, day, generator.randint(3, 12)) for day in days]
         for number, search in enumerate(searches):
             search.achieved = generator.lognormvariate(-1, 1) + step * (number >= count / 2)
         return series(searches, math.exp).trend

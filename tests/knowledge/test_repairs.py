@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from memkernel.harness.compare import Expected
-from memkernel.harness.tensors import Layout, Tensor
-from memkernel.harness.wire import KernelError
+from memkernel.harness.checks.compare import Expected
+from memkernel.harness.checks.tensors import Layout, Tensor
+from memkernel.harness.sandbox.wire import KernelError
 from tests.knowledge.starters import (
     each,
     has_avx2,

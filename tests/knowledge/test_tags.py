@@ -1,8 +1,9 @@
 import pytest
 
 from memkernel import Task
-from memkernel.knowledge.hardware import read_hardware
-from memkernel.knowledge.tags import Situation, describe_task, task_tags
+from memkernel.identity.hardware import read_hardware
+from memkernel.identity.ops import describe_task
+from memkernel.knowledge.situation import Situation, task_tags
 from tests.knowledge.builders import PLAIN, SOFTMAX
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from memkernel import Task
-from memkernel.knowledge.attempts import task_id
-from memkernel.knowledge.database import Database
-from memkernel.knowledge.tables import JobRow
+from memkernel.identity.tasks import task_id
 from memkernel.records import Comparison, Example, Extract, FoundKernel, Profile, Provenance
 from memkernel.settings import Settings
+from memkernel.store.database import Database
+from memkernel.store.tables import JobRow
 from tests.knowledge.builders import (
     PLAIN,
     THREADED,
@@ -254,12 +254,12 @@ def test_a_new_memory_says_what_to_do_and_jobs_appear_by_themselves(browse, tmp_
             page = browse(path, server=new)
             assert words in page.locator(".empty").first.inner_text(), path
         assert "Nothing is running" in page.inner_text("[data-live]")
-        with closing(Database.of(Settings(home=tmp_path))) as database, database.write() as session:
+        with closing(Database.of(Settings(home=tmp_path))) as database, database.write() as db:
             # Another worker's, with a heartbeat that stays fresh, so that this server runs nothing.
             held = {"worker": "w", "heartbeat": datetime.now(UTC) + timedelta(hours=1)}
             doing = {"request": {}, "progress": {"doing": "attempt 3 of 12"}}
             job = {"id": "j-1", "reporter": "ada", "kind": "optimize", "status": "running"}
-            session.add(JobRow(**job | held | doing))
+            db.insert(JobRow, [job | held | doing])
         page.get_by_text("attempt 3 of 12").wait_for()
         assert "1 running, 0 queued" in page.inner_text("[data-live]")
         page.goto("about:blank")

@@ -6,16 +6,16 @@ import pytest
 from starlette.testclient import TestClient
 
 from memkernel import Task
-from memkernel.knowledge.attempts import task_id
-from memkernel.knowledge.jobs import Jobs
-from memkernel.knowledge.tokens import Tokens
+from memkernel.identity.tasks import task_id, task_keys
 from memkernel.records import Profile, Provenance
-from memkernel.retrieval import comparable
+from memkernel.reports import tasks
+from memkernel.retrieval import best_kernels
 from memkernel.service.access import Service
-from memkernel.service.app import build_app
-from memkernel.service.pages import code, overview, tree
+from memkernel.service.http.app import build_app
+from memkernel.service.pages import code, tree
 from memkernel.service.pages.rendering import source_url
-from memkernel.service.runner import Runner
+from memkernel.service.pages.views import overview
+from memkernel.settings import Settings
 from tests.knowledge.builders import (
     CPU,
     PLAIN,
@@ -36,10 +36,10 @@ def memory(tmp_path, database_url):
 
 
 @pytest.fixture
-def get(memory, tmp_path):
-    tokens, jobs = Tokens(memory._database), Jobs(memory._database)
-    http = TestClient(build_app(Service(memory, tokens, jobs, Runner(jobs, tmp_path)), 1e6))
-    http.post("/sign-in", data={"token": tokens.create_token("ada", "read").token})
+def get(memory, tmp_path, database_url):
+    service = Service(Settings(home=tmp_path, database_url=database_url))
+    http = TestClient(build_app(service, 1e6))
+    http.post("/sign-in", data={"token": service.tokens.create_token("ada", "read").token})
 
     def get(path, status=200):
         reply = http.get(path, headers={"Accept": "text/html"})
@@ -65,18 +65,18 @@ def test_latencies_compare_only_within_one_hardware_and_thread_count(memory):
             draft(task=SOFTMAX.model_copy(update={"dtype": "float16"}), latency_ms=0.01),
         ]
     )
-    with memory._database.read() as session:
+    with memory._database.read() as db:
         found = [
             (group.hardware, group.threads, group.attempts, best and best.latency_ms)
-            for group in comparable.groups(session, task_id(SOFTMAX))
-            for best in [comparable.best(session, group)]
+            for group in tasks.groups(db, task_keys(SOFTMAX).key)
+            for best in [best_kernels.best(db, *group.conditions)]
         ]
     assert found == [
         ("A100", None, 1, None),
         ("H100 SXM", None, 3, 2),
         ("NVIDIA H100 PCIe", None, 3, 2.5),
-        (CPU, "64", 1, 1),
-        (CPU, "2", 1, 10),
+        (CPU, 64, 1, 1),
+        (CPU, 2, 1, 10),
     ]
 
 

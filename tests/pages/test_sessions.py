@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pytest
 
-from memkernel.knowledge import sessions
-from memkernel.knowledge.tokens import Tokens
+from memkernel.service.pages import sessions
 from memkernel.service.pages.visits import COOKIE
+from memkernel.service.tokens import Tokens
 from tests.knowledge.builders import fresh_memory, lesson
 from tests.pages.conftest import visitor
 from tests.service.conftest import serving

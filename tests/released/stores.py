@@ -10,12 +10,12 @@ from collections import Counter
 from pathlib import Path
 
 from memkernel import Lesson, Memory, Task
-from memkernel.ingest.formats import archive
-from memkernel.knowledge import backups
-from memkernel.knowledge.jobs import Jobs
-from memkernel.knowledge.tokens import Tokens
-from memkernel.messages import Verify
+from memkernel.ingest.logs import archive
 from memkernel.records import Example, Extract, FoundKernel, Provenance
+from memkernel.records.service import Verify
+from memkernel.service.jobs import Jobs
+from memkernel.service.tokens import Tokens
+from memkernel.store import backups
 from memkernel.version import VERSION
 from tests.cli.test_upkeep import teach
 from tests.knowledge.builders import CPU, PLAIN, SOFTMAX, THREADED, bare

@@ -15,8 +15,8 @@ from pydantic import BaseModel
 
 import memkernel
 from memkernel.cli.app import app
-from memkernel.service.app import build_app
-from memkernel.service.tools import build_server
+from memkernel.service.http.app import build_app
+from memkernel.service.mcp.tools import build_server
 from memkernel.settings import Settings
 
 CONTRACT = Path(__file__).with_name("contract.txt")

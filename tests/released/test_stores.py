@@ -6,8 +6,8 @@ import json
 import pytest
 
 from memkernel import Memory
-from memkernel.knowledge.jobs import Jobs
-from memkernel.knowledge.tokens import Tokens
+from memkernel.service.jobs import Jobs
+from memkernel.service.tokens import Tokens
 from memkernel.version import VERSION
 from tests.released.stores import FOLDER, findings
 from tests.shared.test_postgres import run

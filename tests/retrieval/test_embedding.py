@@ -1,8 +1,8 @@
 import numpy as np
 
-from memkernel.knowledge.tables import digest
-from memkernel.retrieval import shipped
-from memkernel.retrieval.embedding import load_encoder, sentence_transformer
+from memkernel.identity.ids import digest
+from memkernel.retrieval.vectors import shipped
+from memkernel.retrieval.vectors.embedding import load_encoder, sentence_transformer
 
 
 def test_onnx_and_sentence_transformers_give_the_same_vectors():
@@ -12,7 +12,7 @@ def test_onnx_and_sentence_transformers_give_the_same_vectors():
 
 
 def test_the_shipped_vectors_are_the_models_for_the_starter_motifs():
-    texts = shipped.starter_texts()
+    texts = shipped.playbook_texts()
     stale = [text for text in texts if digest(shipped.MODEL, text) not in shipped.vectors()]
     assert len(stale) <= 5, "run `python -m memkernel.retrieval.shipped`"
     sample = [*texts[::20], "not a starter motif"]

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from memkernel.retrieval import covariance, surface
-from memkernel.retrieval.process import one_thread
+from memkernel.learning import covariance, gaussian_process
+from memkernel.learning.regression import one_thread
 from tests.knowledge.builders import SOFTMAX, bare, child, draft, fresh_memory
 
 WHERE = {"hardware": "H100", "language": "triton"}
@@ -85,7 +85,7 @@ configs = st.fixed_dictionaries(
 )
 HERE = covariance.Place("v", "a", "d", "n", "t", "c", "", (10.0,), ("A", "B"))
 steps = st.builds(
-    surface.Step,
+    gaussian_process.Step,
     st.sampled_from([HERE, HERE._replace(device="e"), HERE._replace(task="u", extents=())]),
     st.sampled_from(["ann", "bob"]),
     st.none(),
@@ -100,10 +100,10 @@ steps = st.builds(
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(st.lists(steps, max_size=12), configs | st.just({}), st.lists(configs, min_size=1))
 def test_any_steps_give_an_ordered_forecast_whatever_their_order(seen, parent, candidates):
-    found = surface.forecast(seen, HERE, parent, candidates)
+    found = gaussian_process.forecast(seen, HERE, parent, candidates)
     assert len(found) == len(candidates)
     assert all(math.isfinite(score) and q.low <= q.speedup <= q.high for score, q in found)
-    again = surface.forecast(seen[::-1], HERE, parent, candidates)
+    again = gaussian_process.forecast(seen[::-1], HERE, parent, candidates)
     speedups = [[q.speedup for _, q in one] for one in (found, again)]
     assert speedups[0] == pytest.approx(speedups[1], rel=1e-3, abs=2e-4)
 

@@ -11,16 +11,17 @@ from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 from memkernel import Memory, Task
+from memkernel.identity.ids import digest
 from memkernel.knowledge import motifs
-from memkernel.knowledge.tables import digest
+from memkernel.recording.rebuild import rebuild
 from memkernel.records import Profile, Result
-from memkernel.retrieval import upkeep
 from tests.knowledge.builders import (
     CPU,
     NARROWED,
     PLAIN,
     SOFTMAX,
     THREADED,
+    acting,
     bare,
     fresh_memory,
     measurement,
@@ -87,18 +88,20 @@ def _result(draw, hardware, parent):
 def play(memory, steps):
     ids = {}
     for kind, who, key, body in steps:
-        acting = memory._acting(who, "verified")
+        reporter = acting(memory, who)
         if kind == "record":
             applied = [ids.get(name, name) for name in body["applied"]]
             known = {"applied": [name for name in applied if isinstance(name, str)]}
-            ids[key] = acting.record(bare(**body | known | {"parent": ids.get(body["parent"])})).id
+            ids[key] = reporter.record(
+                bare(**body | known | {"parent": ids.get(body["parent"])})
+            ).id
         elif kind == "confirm":
-            acting.confirm(ids[key], Result(**body))
+            reporter.confirm(ids[key], Result(**body))
         elif kind == "teach":
-            acting.add_motif(LESSONS[key])
+            reporter.add_motif(LESSONS[key])
             ids[key] = f"m-{digest(motifs.body(LESSONS[key]))[:12]}"  # Its own, even if it merged.
         elif key in ids:
-            acting.retract(ids[key])
+            reporter.retract(ids[key])
     return ids
 
 
@@ -131,8 +134,7 @@ def test_the_log_gives_the_live_values_when_rebuilt_or_restored(new_database, se
         live = beliefs(memory)
         other.restore(list(memory.export()), keep_trust=True)
         assert beliefs(other) == live
-        with memory._database.write() as session:
-            upkeep._relearn(session)
+        rebuild(memory._database)
         assert beliefs(memory) == live
 
 

@@ -9,13 +9,13 @@ from sqlalchemy import delete
 from sqlmodel import select
 
 from memkernel import InputError, MemkernelError
-from memkernel.knowledge.database import Database
-from memkernel.knowledge.descriptions import store_description
-from memkernel.knowledge.tables import ClockRow, DescriptionRow, VectorRow
-from memkernel.retrieval import index
-from memkernel.retrieval import search as module
-from memkernel.retrieval.search import Search
+from memkernel.retrieval.vectors import index
+from memkernel.retrieval.vectors import search as module
+from memkernel.retrieval.vectors.search import VectorSearch
 from memkernel.settings import Settings
+from memkernel.store.database import Database
+from memkernel.store.descriptions import store_description
+from memkernel.store.tables import ClockRow, DescriptionRow, VectorRow
 
 TEXTS = ["softmax", "layer norm", "matrix multiplication", "convolution", "mean squared error"]
 QUERY = "multiply two matrices"
@@ -30,20 +30,20 @@ def database(tmp_path):
 
 
 def write(database, *texts, partition="tasks"):
-    with database.write() as session:
+    with database.write() as db:
         for text in texts:
-            store_description(session, partition, text)
+            store_description(db, partition, text)
 
 
 def opened(database, **settings):
-    return closing(Search(database, Settings(home=database.home, **settings)))
+    return closing(VectorSearch(database, Settings(home=database.home, **settings)))
 
 
 def ask(database, search, count=10):
     [vector] = search.prepare(QUERY)
-    with database.read() as session:
-        found = search.nearest(session, ["tasks"], vector, count)
-        texts = dict(session.exec(select(DescriptionRow.seq, DescriptionRow.text)).all())
+    with database.read() as db:
+        found = search.nearest(db, ["tasks"], vector, count)
+        texts = dict(db.rows(select(DescriptionRow.seq, DescriptionRow.text)))
     return [(texts[seq], round(similarity, 3)) for seq, similarity in found.items()]
 
 
@@ -101,8 +101,8 @@ def test_another_model_gets_vectors_of_its_own_and_is_remembered(database, exact
     write(database, "pooling")
     with opened(database) as search:
         ask(database, search)
-    with database.read() as session:
-        models = session.exec(select(VectorRow.model)).all()
+    with database.read() as db:
+        models = db.column(select(VectorRow.model))
     assert (models.count("all-MiniLM-L6-v2"), models.count(other)) == (6, 7)
 
 
@@ -123,7 +123,7 @@ def test_an_index_that_crashed_its_owner_is_rebuilt(database, exact, tmp_path, m
     first = builds()
     assert builds() == first
     with monkeypatch.context() as crash, pytest.raises(SystemExit):
-        crash.setattr("memkernel.retrieval.index.Index._collection", lambda *_: sys.exit())
+        crash.setattr("memkernel.retrieval.vectors.index.Index._collection", lambda *_: sys.exit())
         builds()
     assert len(rebuilt := builds()) == 1 and rebuilt != first
 
@@ -146,11 +146,11 @@ def test_a_store_that_went_back_in_time_gets_a_new_index(database, exact, where,
     write(database, QUERY)
     with opened(database, **settings) as search:
         assert ask(database, search, 1) == [(QUERY, 1.0)]
-    with database.write() as session:
-        clock = session.exec(select(ClockRow)).one()
+    with database.write() as db:
+        clock = db.rows(select(ClockRow))[0]
         for table in (VectorRow, DescriptionRow):
-            session.connection().execute(delete(table).filter_by(seq=clock.seq))
-        clock.seq -= 1
+            db.connection.execute(delete(table).filter_by(seq=clock.seq))
+        db.update(ClockRow, clock.id, seq=clock.seq - 1)
     write(database, "pooling")
     with opened(database, **settings) as search:
         assert ask(database, search, 1) == exact[:1] and search.index.owned

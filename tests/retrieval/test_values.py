@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memkernel import Task
+from memkernel.learning.improvement import expected_improvement
 from memkernel.records import Q
 from tests.knowledge.builders import (
     CPU,
@@ -123,8 +124,8 @@ def test_expected_improvement_is_the_mean_of_the_gains_kept():
     q = Q(speedup=1.1, low=1.1 / 1.67, high=1.1 * 1.67, p_valid=0.5)  # A deviation of 0.4.
     draws = random.Random(0)
     gains = [max(draws.gauss(math.log(1.1), 0.2), 0) for _ in range(20_000)]
-    assert q.expected_improvement() == pytest.approx(0.5 * sum(gains) / len(gains), rel=0.03)
-    assert Q(speedup=0.5, low=0.5, high=0.5, p_valid=1).expected_improvement() == 0
+    assert expected_improvement(q) == pytest.approx(0.5 * sum(gains) / len(gains), rel=0.03)
+    assert expected_improvement(Q(speedup=0.5, low=0.5, high=0.5, p_valid=1)) == 0
 
 
 steps = st.tuples(

@@ -2,9 +2,9 @@ import pytest
 from sqlmodel import select
 
 from memkernel import Task
-from memkernel.knowledge.hardware import short_name
-from memkernel.knowledge.tables import TotalRow
+from memkernel.identity.hardware import short_name
 from memkernel.records import Profile, Result
+from memkernel.store.tables import EvidenceRow
 from tests.knowledge.builders import CPU, bare
 
 MOTIF = "triton-more-warps"
@@ -63,8 +63,8 @@ def test_what_it_reads_does_not_grow_with_tasks(memory):
     for size in range(20):
         tried(memory, "sum", 2, size=size)
     assert why(memory) == "20 wins, 0 losses on 20 memory-bound reductions"
-    with memory._database.read() as session:
-        assert len(session.exec(select(TotalRow)).all()) == 2
+    with memory._database.read() as db:
+        assert len(db.rows(select(EvidenceRow))) == 2
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,8 @@ from memkernel import (
     Wording,
 )
 from memkernel.cli.app import app
-from memkernel.messages import MAX_BODY
 from memkernel.records import Measurement, Result
+from memkernel.records.service import MAX_BODY
 from tests.ingest.repositories import SCALE, WIDE, commit
 from tests.knowledge.builders import CPU, bare, child, draft, lesson, measurement
 from tests.service.conftest import serving

@@ -18,7 +18,7 @@ from mcp.client.streamable_http import streamable_http_client
 from benchmarks.catalogue import PROBLEMS, c_kernel, each
 from memkernel import Motif, Suggestion
 from memkernel.records import Appraisal, Evidence, Item, Q
-from memkernel.service import markdown
+from memkernel.service.mcp import markdown
 from tests.knowledge.builders import child, draft, lesson
 
 KERNEL = c_kernel(each("y[i] = fmaxf(x[i], 0);"))

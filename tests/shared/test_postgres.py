@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 from memkernel import InputError, MemkernelError, Memory
 from memkernel.cli.app import app
-from memkernel.knowledge.database import Database, tick
-from memkernel.knowledge.tables import Row
-from memkernel.knowledge.tokens import Tokens
+from memkernel.service.tokens import Tokens
+from memkernel.store.database import Database
+from memkernel.store.tables import Row
 from tests.cli.test_upkeep import teach
 from tests.knowledge.builders import bare, fresh_database, fresh_memory, lesson
 from tests.knowledge.test_merging import AGAIN, FRACTION
@@ -28,9 +28,9 @@ def run(*arguments, status=0, **settings):
 
 
 def rows(home, url=None):
-    with closing(Database(home, url)) as database, database.read() as session:
+    with closing(Database(home, url)) as database, database.read() as db:
         found = {
-            name: session.connection().execute(table.select().order_by(*table.primary_key)).all()
+            name: db.connection.execute(table.select().order_by(*table.primary_key)).all()
             for name, table in Row.metadata.tables.items()
         }
     return found | {"clock": found["clock"][0].seq}
@@ -90,14 +90,14 @@ def test_the_setting_selects_it_unless_a_folder_is_named(postgres, tmp_path, mon
 def test_seqs_commit_in_order_and_a_suggestion_waits_for_no_writer(postgres):
     url = fresh_database(postgres)
     with Memory(database_url=url) as one, Memory(database_url=url) as other:
-        with ThreadPoolExecutor() as pool, one._database.write() as session:
-            taken = tick(session)
+        with ThreadPoolExecutor() as pool, one._database.write() as db:
+            taken = db.tick()
             later = pool.submit(other.record, bare())
             while not postgres.ask("SELECT 1 FROM pg_locks WHERE NOT granted"):
                 assert not later.done()
                 time.sleep(0.01)
             assert other.suggest("softmax").items and not later.done()
-            session.connection().exec_driver_sql("UPDATE clock SET seq = seq + 1; COMMIT")
+            db.connection.exec_driver_sql("UPDATE clock SET seq = seq + 1; COMMIT")
         assert postgres.ask("SELECT min(seq) FROM tasks", url)[0][0] > taken
 
 

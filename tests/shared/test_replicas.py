@@ -14,7 +14,7 @@ from servers import Chroma, Server
 from benchmarks.catalogue import PROBLEMS
 from benchmarks.service import note
 from memkernel import MemkernelError, Memory
-from memkernel.retrieval.search import Search
+from memkernel.retrieval.vectors.search import VectorSearch
 from memkernel.settings import Settings
 from tests.conftest import start_postgres
 from tests.knowledge.builders import CPU, PLAIN, SOFTMAX, child, draft, lesson
@@ -136,7 +136,7 @@ def test_killing_chroma_under_load(team, tmp_path):
         [(newest,)] = team.postgres.ask(
             "SELECT max(seq) FROM descriptions", team.settings["database_url"]
         )
-        onlooker = Search(memory._database, Settings(**team.settings))
+        onlooker = VectorSearch(memory._database, Settings(**team.settings))
 
         def caught_up():
             assert first(team.clients[1], "a thirsty cactus") == motif

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from ast_grep_py import SgNode
 
 from memkernel.code.loops.dependence import accesses, is_plain, is_strided
+from memkernel.code.loops.expressions import hot_loops
 from memkernel.code.loops.program import Loop, Program, target, writes
 from memkernel.code.loops.reduction import extremum, takes_ties
-from memkernel.code.loops.values import (
-    hot_loops,
-)
 from memkernel.code.syntax import (
     Edit,
     bare,

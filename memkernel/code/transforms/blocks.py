@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from memkernel.code.loops.affine import ONE, ZERO, tile_of, trips, work
 from memkernel.code.loops.dependence import Access, accesses, is_scratch, stride
+from memkernel.code.loops.expressions import always_runs, hot_loops
 from memkernel.code.loops.program import Loop, Program, Variable
 from memkernel.code.loops.reduction import carried
-from memkernel.code.loops.values import always_runs, hot_loops
 from memkernel.code.syntax import Edit, edited, find, replace
 from memkernel.code.transforms.openmp import pragma, suits_vectors
 from memkernel.code.transforms.tiles import tiling

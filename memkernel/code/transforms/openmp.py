@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from memkernel.code.loops.affine import trips, work
 from memkernel.code.loops.dependence import accesses, is_independent, is_strided
+from memkernel.code.loops.expressions import hot_loops
 from memkernel.code.loops.program import Loop, Program, callee, writes
 from memkernel.code.loops.reduction import carried, update
-from memkernel.code.loops.values import hot_loops
 from memkernel.code.syntax import (
     Edit,
     bare,

@@ -6,15 +6,15 @@ from itertools import combinations, pairwise
 from ast_grep_py import SgNode
 
 from memkernel.code.loops.dependence import accesses, is_independent, is_plain
-from memkernel.code.loops.program import Loop, Program, target, writes
-from memkernel.code.loops.reduction import carried
-from memkernel.code.loops.values import (
+from memkernel.code.loops.expressions import (
     always_runs,
     costly_calls,
     hot_loops,
     spelt_out,
     type_of,
 )
+from memkernel.code.loops.program import Loop, Program, target, writes
+from memkernel.code.loops.reduction import carried
 from memkernel.code.syntax import (
     Edit,
     contains,

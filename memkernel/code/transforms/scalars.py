@@ -7,8 +7,7 @@ from ast_grep_py import SgNode
 
 from memkernel.code.loops.affine import tile_of
 from memkernel.code.loops.dependence import accesses, is_plain
-from memkernel.code.loops.program import MATHS, Loop, Program, callee
-from memkernel.code.loops.values import (
+from memkernel.code.loops.expressions import (
     always_runs,
     holds_floats,
     hot_loops,
@@ -16,6 +15,7 @@ from memkernel.code.loops.values import (
     is_invariant,
     type_of,
 )
+from memkernel.code.loops.program import MATHS, Loop, Program, callee
 from memkernel.code.syntax import Edit, bare, contains, find, grouped, part, replace
 
 _ONE = {"float": "1.0f", "double": "1.0"}

@@ -8,8 +8,8 @@ from ast_grep_py import SgNode
 from memkernel.code.layout import MASK
 from memkernel.code.loops.affine import ONE, ZERO, matters, tile_of, trips
 from memkernel.code.loops.dependence import Access, accesses, is_independent, is_strided, stride
+from memkernel.code.loops.expressions import is_invariant
 from memkernel.code.loops.program import Loop, Program, Variable
-from memkernel.code.loops.values import is_invariant
 from memkernel.code.syntax import Edit, contains, edited, end, find, grouped, replace, start
 
 MIN_TILE_TRIPS = 4

@@ -4,14 +4,9 @@ from collections.abc import Iterator
 
 from ast_grep_py import SgNode
 
+from memkernel.code.loops.expressions import always_runs, is_invariant, spelt_out, type_of
 from memkernel.code.loops.program import Loop, Program, Variable, target, writes
 from memkernel.code.loops.reduction import carried
-from memkernel.code.loops.values import (
-    always_runs,
-    is_invariant,
-    spelt_out,
-    type_of,
-)
 from memkernel.code.syntax import (
     Edit,
     bare,

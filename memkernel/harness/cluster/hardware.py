@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from memkernel.errors import InputError
-from memkernel.knowledge.hardware import includes, spelling
+from memkernel.identity.hardware import includes, spelling
 from memkernel.records import Language
 
 _NEEDS = {"c": "cc", "cuda": "nvcc"}

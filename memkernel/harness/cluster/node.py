@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from memkernel.errors import InputError, MemkernelError
-from memkernel.harness import machine, spawner
+from memkernel.harness import machine
 from memkernel.harness.cluster.hardware import Kind, Node
-from memkernel.harness.session import Harness
+from memkernel.harness.evaluator import Evaluator
+from memkernel.harness.problem_file import Harness
+from memkernel.harness.sandbox import spawner
 from memkernel.settings import Settings
 
 _GRACE = 1.0  # seconds
@@ -24,7 +26,7 @@ class Request:
     setting: dict[str, Any]  # for the harness
     hardware: str | None  # what the run's earlier evaluations were on
     gpus: dict[str, int]  # by node; empty if the device is the CPU
-    step: Callable[[Harness], Any]
+    step: Callable[[Evaluator], Any]
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def _step(request: Request) -> Any:
         return request.step(harness)
 
 
-def introduce(harness: Harness) -> tuple[object, ...]:
+def introduce(harness: Evaluator) -> tuple[object, ...]:
     return harness.task, harness.hardware, harness.timed
 
 

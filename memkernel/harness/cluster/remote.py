@@ -12,8 +12,8 @@ from memkernel.errors import InputError, MemkernelError
 from memkernel.harness.cluster import LostError, node
 from memkernel.harness.cluster.connection import Connection, InstallationError
 from memkernel.harness.cluster.hardware import Kind, Node, choose
+from memkernel.harness.evaluator import Evaluator
 from memkernel.harness.judge import TIMEOUT
-from memkernel.harness.session import Harness
 from memkernel.records import Kernel, Language, Result
 from memkernel.version import VERSION
 
@@ -65,13 +65,13 @@ class Cluster:
         kind = self._kind(language, hardware)
         return sum(found.devices(language)[kind] for found in self.nodes())
 
-    def harness(self, source: str, name: str, **setting: Any) -> Harness:
+    def harness(self, source: str, name: str, **setting: Any) -> Evaluator:
         setting = {"source": source, "name": name, "language": "c"} | setting
         kind = self._kind(setting["language"], setting.pop("hardware", None))
         return RemoteHarness(self, kind, setting)
 
 
-class RemoteHarness(Harness):
+class RemoteHarness(Evaluator):
     """It holds no device, and no state on any node, so each evaluation may go to any of a kind."""
 
     def __init__(self, cluster: Cluster, kind: Kind, setting: dict[str, Any]) -> None:
@@ -81,9 +81,6 @@ class RemoteHarness(Harness):
         self._facts: dict[str, str] = {}
         self.language, self.hardware = setting["language"], ""
         self.task, self.hardware, self.timed = self._ask(node.introduce)[0].value
-
-    def __exit__(self, *_: object) -> None:
-        pass
 
     def facts(self) -> dict[str, str]:
         self._facts = self._facts or self._ask(methodcaller("facts"))[0].value
@@ -104,7 +101,7 @@ class RemoteHarness(Harness):
         return result
 
     def _ask(
-        self, step: Callable[[Harness], Any], may_refuse: bool = True
+        self, step: Callable[[Evaluator], Any], may_refuse: bool = True
     ) -> tuple[node.Answer, list[str]]:
         """The answer, and why earlier tries gave none. With `may_refuse`, bad input is raised."""
         started, faults, failed = time.monotonic(), list[str](), set[str]()
@@ -132,7 +129,7 @@ class RemoteHarness(Harness):
             found for found in self._cluster.nodes() if found.devices(self.language)[self._kind]
         ]
 
-    def _try(self, nodes: list[Node], step: Callable[[Harness], Any]) -> node.Answer:
+    def _try(self, nodes: list[Node], step: Callable[[Evaluator], Any]) -> node.Answer:
         connection, kind = self._cluster.connection, self._kind
         # All of a node's CPUs, or one GPU with its share of them, so that neither meets the other.
         cpus = min(n.cpu.cpus // n.gpus or n.cpu.cpus / n.gpus for n in nodes) if kind.gpu else 0

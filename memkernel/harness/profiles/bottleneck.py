@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from memkernel.harness.profiles.report import KernelReport, Metrics
-from memkernel.harness.wire import Message
+from memkernel.harness.sandbox.wire import Message
 
 BUSY = 0.6  # under this share of both ceilings, a device is underused
 _LOW_OCCUPANCY = 0.3

@@ -4,7 +4,7 @@ import re
 
 from memkernel.harness.profiles.report import KernelReport
 from memkernel.harness.profiles.targets import occupancy
-from memkernel.harness.wire import Message
+from memkernel.harness.sandbox.wire import Message
 
 _ENTRY = re.compile(r"Compiling entry function ['\"]([^'\"]+)['\"] for ['\"](sm_\d+)", re.I)
 _PROPERTIES = re.compile(r"Function properties for (\S+)", re.I)

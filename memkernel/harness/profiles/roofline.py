@@ -8,7 +8,7 @@ from pathlib import Path
 from memkernel.errors import InputError
 from memkernel.files import write_text
 from memkernel.harness.profiles.report import Metrics
-from memkernel.harness.wire import KernelError, Message
+from memkernel.harness.sandbox.wire import KernelError, Message
 
 _FIELDS = {"bytes_per_second", "flops_per_second", "empty_call_ms"}
 _known: dict[str, Metrics] = {}

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from memkernel.errors import InputError
-from memkernel.knowledge.hardware import read_hardware, spelling
+from memkernel.identity.hardware import read_hardware, spelling
 
 DEFAULT = "sm_90"
 

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from memkernel.harness.wire import KernelError, Message
+from memkernel.harness.sandbox.wire import KernelError, Message
 
 LOG = Path("compilers.log")
 _MAX_LOG = 2 << 20

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from memkernel.harness.wire import Message
+from memkernel.harness.sandbox.wire import Message
 from memkernel.harness.worker.devices import Cpu, Gpu
 
 _EVICT = 8 << 20

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from memkernel.harness.sandbox import libc
-from memkernel.harness.wire import Message
+from memkernel.harness.sandbox.confinement import libc
+from memkernel.harness.sandbox.wire import Message
 
 _M_PERTURB = -6
 libc.sbrk.restype, libc.sbrk.argtypes = ctypes.c_void_p, [ctypes.c_ssize_t]

@@ -4,7 +4,7 @@ import subprocess
 import traceback
 from pathlib import Path
 
-from memkernel.harness.wire import KernelError
+from memkernel.harness.sandbox.wire import KernelError
 
 _COMPILERS = {"cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "ninja"}
 _TRITON_BUILD = {

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
+from memkernel.harness.sandbox.wire import KernelError, Message
 from memkernel.harness.sizes import as_flags
-from memkernel.harness.wire import KernelError, Message
+from memkernel.harness.worker.arguments import tensors_in
 from memkernel.harness.worker.errors import out_of_memory
 from memkernel.harness.worker.problem import SEED, Problem
-from memkernel.harness.worker.values import tensors_in
 
 # What a model raises for sizes that do not suit it, or for a step that needs real values.
 _UNSUITED = (RuntimeError, ValueError, AssertionError, IndexError, TypeError, ZeroDivisionError)

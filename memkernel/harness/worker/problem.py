@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
+from memkernel.harness.sandbox.wire import KernelError, Message
 from memkernel.harness.sizes import Sizes, size_names, with_sizes
-from memkernel.harness.wire import KernelError, Message
-from memkernel.harness.worker import values
+from memkernel.harness.worker import arguments
 from memkernel.harness.worker.devices import Redirect
 from memkernel.harness.worker.watch import Survey
 from memkernel.harness.worker.weights import weights_of
@@ -19,7 +19,7 @@ class Problem:
         self.source, self.sizes, self.dtype, self.device = source, dict(sizes), dtype, device
         self.cast = getattr(torch, dtype) if dtype else None
         with Redirect(device):  # many problems call .cuda() themselves
-            self.module = values.load_module("problem", with_sizes(source, sizes))
+            self.module = arguments.load_module("problem", with_sizes(source, sizes))
         for name in ("Model", "get_inputs"):
             if not callable(getattr(self.module, name, None)):
                 reason = f"it defines no {name}; a problem needs Model and get_inputs()"
@@ -49,7 +49,7 @@ class Problem:
             drawn = self.module.get_inputs()
         if not isinstance(drawn, list | tuple):
             raise KernelError("unsupported", "problem", "get_inputs() must return a list")
-        return list(values.map_tensors(self._placed, list(drawn)))
+        return list(arguments.map_tensors(self._placed, list(drawn)))
 
     def current_sizes(self) -> dict[str, Any]:
         """The module-level values that are whole numbers or shapes."""
@@ -64,17 +64,17 @@ class Problem:
     def survey(self) -> Message:
         """Runs the model once, and describes the task and the memory that it needs."""
         model, inputs = self.model(), self.inputs(SEED)
-        tensors = values.tensors_in(inputs)
+        tensors = arguments.tensors_in(inputs)
         with Survey() as seen:
-            results = values.results_in(model(*inputs))
+            results = arguments.results_in(model(*inputs))
         if not results or not all(isinstance(result, torch.Tensor) for result in results):
             raise KernelError("unsupported", "problem", "Model.forward must return tensors")
-        given, produced = values.nbytes([inputs, weights_of(model)]), values.nbytes(results)
+        given, produced = arguments.nbytes([inputs, weights_of(model)]), arguments.nbytes(results)
         floats = [t.dtype for t in [*tensors, *results] if t.is_floating_point()]
         task = {
             "ops": list(dict.fromkeys(seen.ops)),
             "shapes": [list(tensor.shape) for tensor in tensors],
-            "dtype": values.dtype_name(floats[0] if floats else results[0].dtype),
+            "dtype": arguments.dtype_name(floats[0] if floats else results[0].dtype),
             "structure": seen.structure([tensor.dim() for tensor in tensors]),
             "tags": sorted(seen.tags),
             "flops": seen.flops,

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from memkernel.harness.graph import trace
+from memkernel.harness.sandbox.wire import KernelError, Message
 from memkernel.harness.sizes import Sizes
-from memkernel.harness.wire import KernelError, Message
-from memkernel.harness.worker import ceilings, devices, interpreter, values
+from memkernel.harness.worker import arguments, ceilings, devices, interpreter
 from memkernel.harness.worker.fitting import check_fits, odd_sizes, survey
+from memkernel.harness.worker.graph import trace
 from memkernel.harness.worker.problem import SEED, Problem
 from memkernel.harness.worker.watch import Float64, widen
 from memkernel.harness.worker.weights import rerandomised, weights_of
@@ -82,19 +82,19 @@ class ReferenceWorker:
             self.model.eval()
             self.reseed = SEED if self._is_random(inputs) else None
         model = copy.deepcopy(self.model)
-        first, second = (self._run(model, values.map_tensors(torch.clone, inputs)) for _ in "12")
+        first, second = (self._run(model, arguments.map_tensors(torch.clone, inputs)) for _ in "12")
         if not _same(first, second):
             reason = "the reference gives another result each time, so nothing can be compared"
             raise KernelError("unsupported", "problem", reason)
         bundles = self._export(init=self.problem.init_inputs(), weights=weights_of(self.model))
         mode = {"seed": SEED, "training": self.model.training, "reseed": self.reseed}
-        given = values.tensors_in([inputs, weights_of(model)])
+        given = arguments.tensors_in([inputs, weights_of(model)])
         held = {tensor.untyped_storage().data_ptr() for tensor in given}
         aliased = any(out.untyped_storage().data_ptr() in held for out in self._run(model, inputs))
         return facts | bundles | mode | {"returns_input": aliased}
 
     def graph(self) -> Message:
-        inputs = values.map_tensors(torch.Tensor.cpu, self.problem.inputs(SEED))
+        inputs = arguments.map_tensors(torch.Tensor.cpu, self.problem.inputs(SEED))
         return {"graph": trace(copy.deepcopy(self.model).cpu(), inputs)}
 
     def odd_sizes(self) -> Message:
@@ -107,24 +107,24 @@ class ReferenceWorker:
             flips = torch.empty_like(tensor).bernoulli_().mul_(2).sub_(1) if signs else 1
             return tensor * scale * flips
 
-        inputs = values.map_tensors(varied, self.problem.inputs(seed))
+        inputs = arguments.map_tensors(varied, self.problem.inputs(seed))
         return self._solve(inputs, rerandomised(self.model) if other_weights else None)
 
     def mix(self) -> Message:
         """New input values for a timed call, at a fraction of the cost of drawing them."""
         if not self.draws:
             self.draws = [self.problem.inputs(random.getrandbits(31)) for _ in range(2)]
-            self.mixed = values.map_tensors(torch.clone, self.draws[0])
+            self.mixed = arguments.map_tensors(torch.clone, self.draws[0])
             # An infinite entry, as in an additive mask, cannot be blended.
-            tensors = values.tensors_in(self.mixed)
+            tensors = arguments.tensors_in(self.mixed)
             self.blend = [_continuous(t) and bool(t.isfinite().all()) for t in tensors]
-        sizes = [values.nbytes(tensor) for tensor in values.tensors_in(self.mixed)]
+        sizes = [arguments.nbytes(tensor) for tensor in arguments.tensors_in(self.mixed)]
         if 2 * sum(compress(sizes, self.blend)) <= sum(sizes):
             self.draws[0] = self.problem.inputs(random.getrandbits(31))
         else:
             random.shuffle(self.draws)
         share, total = random.uniform(0.6, 0.9), random.uniform(0.8, 1.0)
-        sides = map(values.tensors_in, (self.mixed, *self.draws))
+        sides = map(arguments.tensors_in, (self.mixed, *self.draws))
         for blend, mixed, first, second in zip(self.blend, *sides, strict=True):
             if blend:
                 torch.mul(first, total * share, out=mixed).add_(second, alpha=total * (1 - share))
@@ -138,13 +138,13 @@ class ReferenceWorker:
     def _run(self, model: torch.nn.Module, inputs: list[Any]) -> list[torch.Tensor]:
         if self.reseed is not None:
             torch.manual_seed(self.reseed)
-        return values.results_in(model(*inputs))
+        return arguments.results_in(model(*inputs))
 
     def _is_random(self, inputs: list[Any]) -> bool:
         """By the generators' state, since noise that is averaged hardly shows in the result."""
         generators = [torch, *[torch.cuda] * (self.device == "cuda")]
         before = [generator.get_rng_state() for generator in generators]
-        copy.deepcopy(self.model)(*values.map_tensors(torch.clone, inputs))
+        copy.deepcopy(self.model)(*arguments.map_tensors(torch.clone, inputs))
         return not all(map(torch.equal, before, (g.get_rng_state() for g in generators)))
 
     def _solve(self, inputs: list[Any], weights: dict[str, torch.Tensor] | None) -> Message:
@@ -152,17 +152,17 @@ class ReferenceWorker:
         if weights:
             model.load_state_dict(weights, strict=False)
         wide = copy.deepcopy(model).double()
-        used = values.map_tensors(torch.clone, inputs)
-        versions = [tensor._version for tensor in values.tensors_in(used)]
+        used = arguments.map_tensors(torch.clone, inputs)
+        versions = [tensor._version for tensor in arguments.tensors_in(used)]
         own = self._run(model, used)
-        widened = values.map_tensors(lambda tensor: widen(tensor.clone()), inputs)
+        widened = arguments.map_tensors(lambda tensor: widen(tensor.clone()), inputs)
         if self.reseed is None:
             with Float64():
                 exact = self._run(wide, widened)
         else:  # float64 would draw other random numbers
-            exact, widened = values.map_tensors(widen, (own, used))
+            exact, widened = arguments.map_tensors(widen, (own, used))
         # An input that the reference writes to is one more output.
-        used, widened = values.tensors_in(used), values.tensors_in(widened)
+        used, widened = arguments.tensors_in(used), arguments.tensors_in(widened)
         written = [i for i, tensor in enumerate(used) if tensor._version != versions[i]]
         own, exact = own + [used[i] for i in written], exact + [widened[i] for i in written]
         bundles = self._export(inputs=inputs, weights=weights or {}, own=own, exact=exact)
@@ -173,8 +173,8 @@ class ReferenceWorker:
         bundles = {}
         for name, tree in trees.items():
             tensors: list[torch.Tensor] = []
-            encoded = values.encode(tree, tensors)
+            encoded = arguments.encode(tree, tensors)
             host = [tensor.cpu().resolve_conj().resolve_neg() for tensor in tensors]
             self.exported += host
-            bundles[name] = {"tree": encoded, "tensors": [values.describe(t) for t in host]}
+            bundles[name] = {"tree": encoded, "tensors": [arguments.describe(t) for t in host]}
         return bundles

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from memkernel.harness.profiles.targets import DEFAULT
-from memkernel.harness.wire import KernelError, Message
-from memkernel.harness.worker import builds, counters, devices, interpreter, values
+from memkernel.harness.sandbox.wire import KernelError, Message
+from memkernel.harness.worker import arguments, builds, counters, devices, interpreter
 from memkernel.harness.worker.watch import authorship
 from memkernel.harness.worker.weights import pair, weights_of
 
@@ -53,7 +53,7 @@ class Runner:
         self.device = devices.Gpu() if self.place == "cuda" else devices.Cpu()
         self.originals = _guarded()
         with devices.Redirect(self.place):
-            module = values.load_module("kernel" if entry == "ModelNew" else "problem", source)
+            module = arguments.load_module("kernel" if entry == "ModelNew" else "problem", source)
         if not hasattr(module, entry):
             raise KernelError("compile_error", "load", f"the file defines no class {entry}")
         self.model_class = getattr(module, entry)
@@ -61,31 +61,33 @@ class Runner:
 
     def allocate(self, slot: str, tree: Any, tensors: list[Message]) -> Message:
         """Makes room for values that the judge then writes."""
-        host = [values.allocate(layout) for layout in tensors]
+        host = [arguments.allocate(layout) for layout in tensors]
         self.slots[slot] = tree, host
         if slot == "inputs":
             on_gpu = self.place == "cuda"
-            self.held["inputs"] = [values.allocate(t, "cuda") for t in tensors] if on_gpu else host
-        return {"tensors": [values.describe(tensor) for tensor in host]}
+            self.held["inputs"] = (
+                [arguments.allocate(t, "cuda") for t in tensors] if on_gpu else host
+            )
+        return {"tensors": [arguments.describe(tensor) for tensor in host]}
 
     def build(self, seed: int, training: bool, dtype: str | None, compiled: bool) -> Message:
         torch.manual_seed(seed)
         with devices.Redirect(self.place):
-            model = self.model_class(*values.decode(*self.slots["init"]))
+            model = self.model_class(*arguments.decode(*self.slots["init"]))
         if not isinstance(model, torch.nn.Module):
             raise KernelError("compile_error", "load", "ModelNew is not a torch.nn.Module")
         self.dtype = getattr(torch, dtype) if dtype else None
         self.model = model.to(device=self.place, dtype=self.dtype)
         self.model.train(training)
         self.forward = torch.compile(self.model) if compiled else self.model
-        own, theirs = weights_of(self.model), values.decode(*self.slots["weights"])
+        own, theirs = weights_of(self.model), arguments.decode(*self.slots["weights"])
         self.pairs = pair(own, theirs)
         self.set_weights()
         paired = self.pairs.values()
         return {"unmapped": [n for n in theirs if n not in paired and "num_batches" not in n]}
 
     def set_weights(self) -> Message:
-        own, theirs = weights_of(self.model), values.decode(*self.slots["weights"])
+        own, theirs = weights_of(self.model), arguments.decode(*self.slots["weights"])
         for name, source in self.pairs.items():
             own[name].copy_(theirs[source].reshape(own[name].shape))
         return {}
@@ -122,7 +124,7 @@ class Runner:
             )
         else:
             output, reply = self.device.time(lambda: self.forward(*inputs))
-        results = self._plain(values.results_in(output))
+        results = self._plain(arguments.results_in(output))
         # The last results were held through this call, so that outputs rotate between buffers.
         self.held["last"] = results
         self.held.setdefault("first", results)
@@ -131,7 +133,7 @@ class Runner:
             torch.cuda.synchronize()
             self.held["outputs"] = [result.clone() for result in results]
             torch.cuda.synchronize()
-        return {**reply, "tensors": [values.describe(result) for result in results]}
+        return {**reply, "tensors": [arguments.describe(result) for result in results]}
 
     def rehearse(self) -> Message:
         """One call whose result is not used, to see which kernels it compiles."""
@@ -146,18 +148,18 @@ class Runner:
         return {"log": builds.heard(), "triton": list(map(builds.triton_report, self.launched))}
 
     def counters(self) -> Message:
-        init, model = values.decode(*self.slots["init"]), self.model
+        init, model = arguments.decode(*self.slots["init"]), self.model
         saved = init, model.state_dict(), self._inputs(), self.dtype, model.training
         return {"text": counters.collect(self.place, *saved)}
 
     def _inputs(self) -> Any:
         # Fresh views, so that a kernel that reshapes one in place does not change the next call.
-        return values.decode(self.slots["inputs"][0], [t.detach() for t in self.held["inputs"]])
+        return arguments.decode(self.slots["inputs"][0], [t.detach() for t in self.held["inputs"]])
 
     def fetch(self, what: str) -> Message:
         """On a GPU: copies tensors to where the judge can read them."""
         self.held["fetched"] = [tensor.cpu() for tensor in self.held[what]]
-        return {"tensors": [values.describe(tensor) for tensor in self.held["fetched"]]}
+        return {"tensors": [arguments.describe(tensor) for tensor in self.held["fetched"]]}
 
     def audit(self) -> Message:
         for name, current in _guarded().items():

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from memkernel.harness.worker.values import map_tensors, nbytes, results_in, tensors_in
+from memkernel.harness.worker.arguments import map_tensors, nbytes, results_in, tensors_in
 
 _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _PLUMBING = _ALLOCATIONS | {

@@ -8,12 +8,11 @@ from statistics import median_low
 from typing import NamedTuple, get_args
 
 from memkernel import phrases
-from memkernel.knowledge.attempts import failed, outcome
-from memkernel.knowledge.history import Trial
 from memkernel.records import Attempt, Q, Trust
+from memkernel.records.summaries import Series
+from memkernel.reports.history import Trial
 from memkernel.service.pages.scales import Log, Slots
 from memkernel.service.pages.tree import Node
-from memkernel.summaries import Series
 
 _TRUSTS: tuple[Trust, ...] = get_args(Trust)
 _ROOF = "flops", "bytes", "bytes_per_second", "flops_per_second"
@@ -54,7 +53,7 @@ def kind(attempt: Attempt, best: Attempt | None = None) -> str:
     """How to draw an attempt."""
     if attempt.retracted:
         return "retracted"
-    if failed(attempt.verdict):
+    if attempt.failed:
         return "failed"
     if not attempt.latency_ms:
         return "untimed"
@@ -174,11 +173,11 @@ def speedups(trials: Sequence[Trial]) -> Chart | None:
         chart.named["mean"] = f"geometric mean so far, where applied alone ({trust})"
     for at, trial in enumerate(trials):
         attempt, gain = trial.attempt, gains.get(at)
-        drawn = f"{attempt.trust} {outcome(attempt)}" + " shared" * bool(trial.others)
+        drawn = f"{attempt.trust} {attempt.against_parent}" + " shared" * bool(trial.others)
         said = phrases.ratio(attempt, "parent").text if gain else attempt.verdict
         shared = f", with {phrases.count(trial.others, 'other motif')}" * bool(trial.others)
         title = f"{attempt.task.name} on {attempt.hardware}: {said}{shared}; {attempt.trust}"
-        if gain or failed(attempt.verdict):
+        if gain or attempt.failed:
             y = up(gain) if gain else None
             chart.marks.append(Mark(slots(at), y, drawn if gain else "failed", title, attempt.id))
     return chart

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from pygments.lexers import get_lexer_by_name  # type: ignore[import-untyped]
 from pygments.token import Comment, Keyword, Name, Number, String  # type: ignore[import-untyped]
 
+from memkernel.code.diff import LineMatcher
 from memkernel.code.source import is_python, pieces
 from memkernel.records import Language
 
@@ -72,9 +72,9 @@ def sides(before: str, after: str, language: Language) -> tuple[list[Line], list
     return left, right
 
 
-def _matcher(*texts: list[list[tuple[str, str]]]) -> SequenceMatcher[str]:
+def _matcher(*texts: list[list[tuple[str, str]]]) -> LineMatcher:
     old, new = (["".join(text for _, text in line).rstrip() for line in lines] for lines in texts)
-    return SequenceMatcher(None, old, new)
+    return LineMatcher(old, new)
 
 
 def _lines(source: str, language: Language) -> list[list[tuple[str, str]]]:

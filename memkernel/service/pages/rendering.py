@@ -13,8 +13,8 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import Scope
 
 from memkernel import phrases
-from memkernel.knowledge.attempts import task_id
-from memkernel.knowledge.hardware import read_hardware, short_name
+from memkernel.identity.hardware import read_hardware, short_name
+from memkernel.identity.tasks import task_keys
 from memkernel.records import Language, Provenance, Verdict
 from memkernel.service.pages import charts, code
 from memkernel.version import VERSION
@@ -110,7 +110,7 @@ _TEMPLATES.globals |= {
     "charts": charts,
     "link": link,
     "task_link": lambda a: (
-        f"{link('tasks', task_id(a.task))}?{urlencode({'at': a.id}, errors='replace')}"
+        f"{link('tasks', task_keys(a.task).key)}?{urlencode({'at': a.id}, errors='replace')}"
     ),
     "languages": get_args(Language),
     "verdicts": get_args(Verdict),

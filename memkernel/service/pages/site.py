@@ -3,7 +3,7 @@
 from fastapi import FastAPI
 
 from memkernel.service.access import Service
-from memkernel.service.pages import ask, attempts, kernels, motifs, overview, sign_in, tasks
+from memkernel.service.pages.views import ask, attempts, kernels, motifs, overview, sign_in, tasks
 
 
 def add_pages(app: FastAPI, service: Service) -> None:

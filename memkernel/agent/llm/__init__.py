@@ -1,0 +1,1 @@
+"""The generator that has a language model write the kernels."""

@@ -1,0 +1,88 @@
+"""Renders prompts, and fits them to a model's context."""
+
+import difflib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from memkernel.agent.llm.model import ContextError
+from memkernel.code.diff import excerpt
+from memkernel.harness.sizes import with_sizes
+from memkernel.records import Attempt, Item, Task
+
+
+def fenced(text: str, language: str = "") -> str:
+    """In a fence longer than any within it, so that stored text cannot end its own quotation."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.strip(chr(10))}\n{fence}"
+
+
+def diff(before: str, after: str) -> str:
+    lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=3, lineterm=""))
+    return "\n".join("..." if line.startswith("@@") else line for line in lines[3:])
+
+
+def _change(child: Attempt, parent: Attempt) -> str:
+    return diff(*excerpt(parent.source or "", child.source or "", child.language))
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__, "prompts"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"fenced": fenced, "line": lambda text: " ".join(str(text).split())}
+    environment.globals |= {"diff": diff, "change": _change}
+    return environment
+
+
+@dataclass
+class Recollection:
+    """What memory adds to a prompt, each list with its most valuable first."""
+
+    motifs: list[Item] = field(default_factory=list)
+    kernels: list[Attempt] = field(default_factory=list)
+    pitfalls: list[tuple[Attempt, Attempt | None]] = field(default_factory=list)
+    tried: list[Attempt] = field(default_factory=list)
+
+    def drop(self) -> bool:
+        """Removes the least valuable piece. Worth falls with the place in a list."""
+        worth = {"tried": 1.2, "motifs": 1.0, "kernels": 0.7, "pitfalls": 0.5}
+        left = {name: value / n for name, value in worth.items() if (n := len(vars(self)[name]))}
+        if left:
+            vars(self)[min(left, key=left.__getitem__)].pop()
+        return bool(left)
+
+
+def render(name: str, task: Task, **facts: Any) -> str:
+    problem = with_sizes(task.source or "", task.sizes)
+    return render_template(name, task=task, problem=problem, **facts)
+
+
+def render_template(name: str, **facts: Any) -> str:
+    return _templates().get_template(f"{name}.md.jinja").render(**facts).strip() + "\n"
+
+
+def fit(
+    name: str,
+    task: Task,
+    memory: Recollection,
+    room: int,
+    count: Callable[[str], int],
+    **facts: Any,
+) -> str:
+    """The prompt with as much of `memory` as fits `room` tokens. `memory` keeps what was shown."""
+    while (size := count(prompt := render(name, task, memory=memory, **facts))) > room:
+        if not memory.drop():
+            raise ContextError(
+                f"with no memory in it the prompt still takes about {size:,} tokens, and the model "
+                f"has room for {room:,}; use a model with more context, or correct --context"
+            )
+    return prompt

@@ -1,0 +1,180 @@
+"""The commands that read and correct the memory."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from memkernel.cli.output import Json, print_json, printable
+from memkernel.connect import open_memory
+from memkernel.errors import InputError
+from memkernel.files import read_text
+
+if TYPE_CHECKING:
+    from memkernel.connect import MemoryLike
+    from memkernel.records import Attempt, FoundKernel, Motif, Profile
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="An attempt or a motif.")]
+Language = Annotated[
+    Literal["c", "triton", "cuda", "torch"] | None, typer.Option(help="Only this language.")
+]
+_SUFFIXES = {".py", ".c", ".cc", ".cpp", ".h", ".hpp", ".cu", ".cuh"}
+
+
+def suggest(
+    question: Annotated[
+        str, typer.Argument(metavar="FILE_OR_TEXT", help="A problem, a kernel, or a question.")
+    ],
+    hardware: Annotated[str | None, typer.Option(help="Such as H100 or sm_90.")] = None,
+    language: Language = None,
+    profile: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="An Nsight Compute export, or a log of ptxas -v."),
+    ] = None,
+    error: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="An error that you want fixed.")
+    ] = None,
+    k: Annotated[int, typer.Option("-k", min=1, max=100, help="The most motifs to show.")] = 5,
+    as_json: Json = False,
+) -> None:
+    """Ask what to try next: ranked motifs, the best known kernels, and pitfalls."""
+    from memkernel.cli import render
+
+    asked = _question(question)
+    found = None
+    if profile:
+        found, ran_on = _profile(profile, asked.get("source") or question, hardware)
+        hardware = hardware or ran_on
+    with open_memory() as memory:
+        suggestion = memory.suggest(
+            **asked, hardware=hardware, language=language, profile=found, error=error, k=k
+        )
+    if as_json:
+        print_json({**dict(suggestion), "profile": found})
+        return
+    if found:
+        render.facts([*render.profiled(found), ("hardware", hardware)])
+        print()
+    render.suggestion(suggestion)
+
+
+def _profile(path: Path, source: str, hardware: str | None) -> "tuple[Profile, str | None]":
+    from memkernel.harness.profiles.bottleneck import profile_of
+    from memkernel.harness.profiles.reading import MAX_PROFILE, read_profile
+    from memkernel.records import Profile
+
+    if path.suffix in (".ncu-rep", ".ncu-repz"):
+        raise InputError(f"{path} is a binary report; export it with `ncu --csv --import {path}`")
+    text = read_text(path, MAX_PROFILE)
+    try:
+        report = read_profile(text, source, hardware)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return Profile(**profile_of(report)), report.hardware
+
+
+def _question(question: str) -> dict[str, Any]:
+    from memkernel.records import MAX_SOURCE
+
+    path = Path(question)
+    if not os.path.isfile(question):  # noqa: PTH113 - Path.is_file raises on a long text
+        if path.suffix in _SUFFIXES and len(question.split()) == 1:
+            raise InputError(f"cannot read {question}: No such file")
+        return {"text": question}
+    from memkernel.code.source import detect_language
+    from memkernel.harness.problem_file import is_problem, read_task
+
+    text = read_text(path, MAX_SOURCE)
+    if not is_problem(text):
+        return {"source" if detect_language(text) else "text": text}
+    return {"task": read_task(text, path.stem)}
+
+
+def show(
+    id: Id,
+    source: Annotated[
+        bool, typer.Option("--source", help="Print only the attempt's kernel file.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show an attempt, a motif or an ingested kernel in full."""
+    from memkernel.cli import render
+    from memkernel.records import Attempt, Motif
+
+    with open_memory() as memory:
+        found = _find(memory, id)
+        if as_json:
+            print_json(dict(found) | (_of_motif(memory, found) if isinstance(found, Motif) else {}))
+        elif source:
+            if isinstance(found, Motif) or found.source is None:
+                raise InputError(f"{found.id} has no kernel file")
+            print(printable(found.source), end="")
+        elif isinstance(found, Attempt):
+            render.attempt(found, memory.attempt(found.parent) if found.parent else None)
+        elif isinstance(found, Motif):
+            render.motif(found, memory.evidence(found.id), memory.examples(found.id))
+            render.appraisal(memory.appraisal(found.id))
+        else:
+            render.kernel(found)
+
+
+def _of_motif(memory: "MemoryLike", motif: "Motif") -> dict[str, Any]:
+    more = {"evidence": memory.evidence(motif.id), "examples": memory.examples(motif.id)}
+    return more | dict(memory.appraisal(motif.id))
+
+
+def _find(memory: "MemoryLike", id: str) -> "Attempt | FoundKernel | Motif":
+    if id.startswith("k-"):
+        return memory.kernel(id)
+    return memory.attempt(id) if id.startswith("a-") else memory.motif(id)
+
+
+def list_(
+    what: Annotated[Literal["attempts", "motifs", "kernels"], typer.Argument()] = "attempts",
+    task: Annotated[str | None, typer.Option(help="Only attempts at this task.")] = None,
+    technique: Annotated[str | None, typer.Option(help="Only kernels that use this.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, max=1000, help="The most rows; 50, or 1,000 motifs.")
+    ] = None,
+    offset: Annotated[int, typer.Option(min=0, max=10**9, help="Rows to skip.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """List attempts, newest first, or motifs, or the kernels of ingested repositories."""
+    from memkernel.cli import render
+
+    limit = limit or (1000 if what == "motifs" else 50)
+    with open_memory() as memory:
+        if what == "kernels":
+            kernels = memory.kernels(technique=technique, limit=limit, offset=offset)
+            print_json({what: kernels}) if as_json else render.kernels(kernels)
+        elif what == "attempts":
+            attempts = memory.attempts(task=task, limit=limit, offset=offset)
+            print_json({what: attempts}) if as_json else render.attempts(attempts)
+        elif as_json:
+            print_json({what: memory.motifs(limit=limit, offset=offset)})
+        else:
+            motifs = memory.motifs(limit=limit, offset=offset)
+            render.motifs([(motif, memory.evidence(motif.id)) for motif in motifs])
+
+
+def retract(
+    id: Annotated[str | None, typer.Argument(metavar="ID", help="An attempt or a motif.")] = None,
+    reporter: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Instead, all that this token wrote.")
+    ] = None,
+    reason: Annotated[str, typer.Option(help="Why, for the record.")] = "",
+    as_json: Json = False,
+) -> None:
+    """Withdraw an attempt or a motif. Values become as if it had never been recorded."""
+
+    if bool(id) == bool(reporter):
+        raise InputError("give either an ID or --reporter NAME")
+    with open_memory() as memory:
+        if id:
+            retracted = memory.retract(id, reason)
+            print_json(retracted) if as_json else print(f"Retracted {retracted.id}.")
+        elif reporter:
+            counts = memory.retract_reporter(reporter, reason)
+            said = ", ".join(f"{name} {count}" for name, count in counts)
+            print_json(counts) if as_json else print(f"Retracted: {said}.")

@@ -1,0 +1,92 @@
+"""The `export` command."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Literal
+
+import typer
+
+from memkernel.cli.output import Json, print_json
+from memkernel.connect import open_memory
+from memkernel.errors import InputError
+from memkernel.files import check_writable
+
+
+def export(
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="By default, stdout. For flashinfer, a folder."
+        ),
+    ] = None,
+    format: Annotated[
+        Literal["jsonl", "flashinfer"], typer.Option(help="Only jsonl holds everything.")
+    ] = "jsonl",
+    as_json: Json = False,
+) -> None:
+    """Write the whole memory for `ingest` to read back, or its attempts as FlashInfer Trace."""
+    from memkernel.ingest.logs import archive, flashinfer_export
+
+    counts: Counter[str] = Counter()
+    if format == "flashinfer":
+        output = _new_folder(output)
+    elif output:
+        check_writable(output)
+    with open_memory() as memory:
+        if output is None:
+            _print(archive.lines(memory.export(), counts), as_json)
+            return
+        with _whole(output) as path:
+            if format == "flashinfer":
+                path.mkdir()
+                counts = flashinfer_export.write(memory.export(), path)
+            else:
+                with path.open("w", encoding="utf-8") as file:
+                    file.writelines(f"{line}\n" for line in archive.lines(memory.export(), counts))
+    left_out = counts.pop("left_out", 0)
+    if as_json:
+        written = {f"{kind}s": count for kind, count in counts.items()}
+        print_json({"path": str(output), "format": format, "wrote": written, "left_out": left_out})
+        return
+    parts = [f"{count:,} {kind}{'s' * (count != 1)}" for kind, count in counts.items()]
+    print(f"Wrote {', '.join(parts) or 'no attempts'} to {output}.")
+    if left_out:
+        print(f"Attempts left out as retracted, untimed or unsupported: {left_out:,}.")
+
+
+def _new_folder(path: Path | None) -> Path:
+    if path is None:
+        raise InputError("FlashInfer Trace is a folder; name a new one with -o")
+    if not path.exists():
+        check_writable(path)
+    elif not path.is_dir() or not os.access(path, os.R_OK) or any(path.iterdir()):
+        raise InputError(f"{path} is in the way; name a new or empty folder")
+    return path
+
+
+def _print(lines: Iterable[str], as_array: bool) -> None:
+    lead, separator, end = ("[", ",\n", "]\n") if as_array else ("", "\n", "\n")
+    for line in lines:
+        sys.stdout.write(lead + line)
+        lead = separator
+    sys.stdout.write(end)
+
+
+@contextmanager
+def _whole(path: Path) -> Iterator[Path]:
+    """Where to write what then takes the path's place, so that a failure spoils nothing."""
+    try:
+        if path.exists() and not (path.is_file() or path.is_dir()):  # such as a pipe
+            yield path
+            return
+        target = path.resolve()
+        with TemporaryDirectory(prefix=".memkernel-", dir=target.parent) as scratch:
+            yield Path(scratch, "export")
+            Path(scratch, "export").replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,123 @@
+"""The command that runs the loop, on one problem or on a folder of them."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from memkernel.cli.options import (
+    Dtype,
+    Hardware,
+    Ray,
+    Sizes,
+    Tf32,
+    Timeout,
+    cluster_address,
+    given,
+    read_kernel_file,
+    warm_up,
+)
+from memkernel.cli.output import Json, print_json, printable
+from memkernel.connect import open_memory
+from memkernel.errors import InputError
+
+
+def optimize(
+    problem: Annotated[
+        Path,
+        typer.Argument(metavar="PROBLEM.py", help="A KernelBench problem, or a folder of them."),
+    ],
+    start: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="KERNEL.py", help="Improve this kernel, not a draft."),
+    ] = None,
+    language: Annotated[
+        Literal["c", "triton", "cuda"] | None,
+        typer.Option(help="By default that of --from, or else c."),
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="PROVIDER/NAME", help="Have this LLM write the kernels.")
+    ] = None,
+    api_base: Annotated[str | None, typer.Option(metavar="URL", help="The model's server.")] = None,
+    context: Annotated[
+        int | None, typer.Option(min=1024, metavar="TOKENS", help="The model's context length.")
+    ] = None,
+    budget: Annotated[int, typer.Option(min=1, help="The most attempts to make.")] = 12,
+    max_dollars: Annotated[float | None, typer.Option(min=0, help="The most to pay.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=0, help="The most tokens to use.")] = None,
+    max_minutes: Annotated[float | None, typer.Option(min=0, help="Start nothing later.")] = None,
+    sizes: Sizes = None,
+    seed: Annotated[int, typer.Option(help="Fixes the order under --no-memory.")] = 0,
+    no_memory: Annotated[
+        bool, typer.Option("--no-memory", help="Rewrites in random order; a model sees no motifs.")
+    ] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the last run of the same command.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the next prompt, and send nothing.")
+    ] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="By default PROBLEM_optimized.py."),
+    ] = None,
+    hardware: Hardware = None,
+    dtype: Dtype = None,
+    tf32: Tf32 = False,
+    timeout: Timeout = None,
+    ray: Ray = None,
+    as_json: Json = False,
+) -> None:
+    """Draft a kernel, improve it attempt by attempt, and write the best one to a file."""
+    if not model and (needy := given(api_base=api_base, context=context, dry_run=dry_run)):
+        raise InputError(f"--{min(needy).replace('_', '-')} needs --model")
+    if not all(0 <= (limit or 0) < 1e15 for limit in (max_dollars, max_minutes, timeout)):
+        raise InputError("a budget or a timeout must be a finite number")
+    warm_up(ray := cluster_address(ray))
+    from memkernel.agent.budget import Budget
+    from memkernel.agent.llm.caller import Caller, DryRun
+    from memkernel.agent.llm.model import Llm
+    from memkernel.agent.plan import Plan
+    from memkernel.cli import suite
+    from memkernel.cli.runner import Runner, summary
+    from memkernel.harness.site import open_site
+    from memkernel.harness.sizes import parse_size
+
+    kernel = read_kernel_file(start) if start else None
+    if kernel and language and kernel.language not in (language, "torch"):
+        raise InputError(f"{start} is a {kernel.language} kernel, not {language}; drop --language")
+    written_in = kernel.language if kernel and kernel.language != "torch" else "c"
+    setting = given(hardware=hardware, dtype=dtype, tf32=tf32, timeout=timeout)
+    limits = Budget(budget, max_dollars, max_tokens, max_minutes)
+    plan = Plan(
+        budget=limits,
+        caller=Caller(Llm(model, api_base, context), limits, dry_run) if model else None,
+        start=kernel,
+        seed=seed if no_memory else None,
+        resume=resume,
+    )
+    setting["language"], quiet = language or written_in, as_json or dry_run
+    if not (folder := problem.is_dir()):
+        output = output or Path(f"{problem.stem}_optimized.py")
+        if output.resolve() in (problem.resolve(), start and start.resolve()):
+            raise InputError(f"{output} would replace an input; choose another file with -o")
+    output = output or Path("optimized")
+    chosen = dict(map(parse_size, sizes or []))
+    try:
+        with open_memory() as memory, open_site(ray, mute=quiet) as site:
+            runner = Runner(plan, site, setting, quiet)
+            if folder:
+                report = suite.run(runner, memory, problem, chosen, output)
+            else:
+                search = runner.run(memory, problem, chosen, output)
+    except DryRun as prompt:
+        print_json({"prompt": str(prompt)}) if as_json else print(printable(str(prompt)), end="")
+        return
+    if folder:
+        print_json(report) if as_json else suite.show(report)
+        raise typer.Exit(0 if report["fast_p"]["0"] else 1)
+    if dry_run:
+        raise InputError(f"no prompt would be sent: {search.stopped or 'the attempts are spent'}")
+    if as_json:
+        print_json(summary(search, output) | {"attempts": search.attempts})
+    raise typer.Exit(0 if search.best else 1)

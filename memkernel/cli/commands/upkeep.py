@@ -1,0 +1,97 @@
+"""The commands that look after a store."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from memkernel.cli.options import require_local
+from memkernel.cli.output import Json, print_json
+from memkernel.errors import InputError
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, which is one SQLite file.")]
+
+
+def backup(file: File, as_json: Json = False) -> None:
+    """Copy the store to a file, even while it is being served."""
+    from memkernel.settings import Settings
+    from memkernel.store import backups, moving
+
+    require_local("backup")
+    if (settings := Settings()).database_url:
+        attempts = moving.download(settings, file)
+    else:
+        attempts = backups.backup(settings.home, file)
+    if as_json:
+        print_json({"path": str(file), "attempts": attempts, "bytes": file.stat().st_size})
+    else:
+        print(f"Wrote and checked {file}, with {_attempts(attempts)}.")
+
+
+def restore(file: File, as_json: Json = False) -> None:
+    """Replace the store with a backup, and keep the old one. In PostgreSQL it must be unused."""
+    from memkernel.settings import Settings
+    from memkernel.store import backups, moving
+
+    require_local("restore")
+    where, kept = str(home := (settings := Settings()).home), None
+    if settings.database_url:
+        attempts, where = moving.upload(settings, file)
+    else:
+        attempts, kept = backups.restore(home, file)
+    if as_json:
+        print_json({"home": str(home), "attempts": attempts, "kept": kept and str(kept)})
+        return
+    print(f"Restored {_attempts(attempts)} to {where}.")
+    print("Tokens are as they were in the backup: revoke again any that were revoked since.")
+    if kept:
+        print(f"The old store is kept as {kept}.")
+
+
+def move(as_json: Json = False) -> None:
+    """Copy the data folder's whole memory to the unused database at $MEMKERNEL_DATABASE_URL."""
+    from memkernel.settings import Settings
+    from memkernel.store import backups, moving
+
+    require_local("move")
+    if not (settings := Settings()).database_url:
+        raise InputError("set MEMKERNEL_DATABASE_URL to the PostgreSQL database to move it to")
+    store = backups.require_store(settings.home)
+    with backups.alone(settings.home, "move"):
+        attempts, where = moving.upload(settings, store)
+    if as_json:
+        print_json({"attempts": attempts, "database": where, "kept": str(store)})
+    else:
+        print(f"Moved {_attempts(attempts)}, with all motifs, values and tokens, to {where}.")
+        print(f"{store} is unchanged, and is not used while MEMKERNEL_DATABASE_URL is set.")
+
+
+def reindex(as_json: Json = False) -> None:
+    """Rebuild the vectors, the index, the values and the evidence from the log."""
+    from memkernel.recording.rebuild import rebuild
+    from memkernel.retrieval.vectors import checks
+    from memkernel.settings import Settings
+    from memkernel.store import backups, moving
+    from memkernel.store.database import Database
+
+    require_local("reindex")
+    settings = Settings()
+    with ExitStack() as stack:
+        if not settings.database_url:
+            backups.require_store(settings.home)
+            stack.enter_context(backups.alone(settings.home, "reindex"))
+        database = stack.enter_context(closing(Database.of(settings)))
+        if database.shared:
+            moving.require_alone(database)
+        rebuild(database)
+        done = {"attempts": moving.attempts_in(database)} | checks.reindex(database, settings)
+    if as_json:
+        print_json(done)
+        return
+    index = "and indexed them" if done["indexed"] else "which are few enough to need no index"
+    print(f"Relearned {_attempts(done['attempts'])}. Made {done['vectors']:,} vectors, {index}.")
+
+
+def _attempts(count: int) -> str:
+    return f"{count:,} attempt{'s' * (count != 1)}"

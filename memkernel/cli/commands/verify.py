@@ -1,0 +1,105 @@
+"""The command that judges one kernel."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from memkernel.cli.options import (
+    Dtype,
+    Hardware,
+    Ray,
+    Sizes,
+    Tf32,
+    Timeout,
+    cluster_address,
+    given,
+    read_kernel_file,
+    read_problem,
+    warm_up,
+)
+from memkernel.cli.output import Json, print_json
+from memkernel.connect import open_memory
+from memkernel.errors import InputError
+
+if TYPE_CHECKING:
+    from memkernel.connect import MemoryLike
+    from memkernel.records import Kernel
+
+
+def verify(
+    problem: Annotated[
+        Path,
+        typer.Argument(
+            metavar="PROBLEM.py", help="A problem, or the id of an attempt to verify again."
+        ),
+    ],
+    kernel: Annotated[
+        Path | None, typer.Argument(metavar="KERNEL.py", help="A file that defines ModelNew.")
+    ] = None,
+    sizes: Sizes = None,
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE,...", help="One more set of sizes to measure and record. Repeat it."
+        ),
+    ] = None,
+    parent: Annotated[
+        str | None, typer.Option(metavar="ID", help="The attempt it came from, to time it against.")
+    ] = None,
+    against_compile: Annotated[
+        bool, typer.Option("--compile", help="Time it against torch.compile too.")
+    ] = False,
+    hardware: Hardware = None,
+    dtype: Dtype = None,
+    tf32: Tf32 = False,
+    timeout: Timeout = None,
+    ray: Ray = None,
+    as_json: Json = False,
+) -> None:
+    """Check a kernel against the problem's reference, time it, and record the attempt."""
+    warm_up(ray := cluster_address(ray))
+    from memkernel.agent.loop import make_attempt
+    from memkernel.agent.run import Proposal
+    from memkernel.cli import render
+    from memkernel.harness.site import open_site
+    from memkernel.harness.sizes import parse_shapes, parse_size, with_sizes
+
+    attempts = []
+    with open_memory() as memory:
+        if kernel:
+            code, setting = read_kernel_file(kernel), read_problem(problem)
+        else:
+            code, setting = _as_recorded(memory, str(problem))
+        setting |= given(hardware=hardware, dtype=dtype, tf32=tf32, timeout=timeout)
+        base = setting.pop("sizes", {}) | dict(map(parse_size, sizes or []))
+        variations = [base | more for text in shapes or [] for more in parse_shapes(text)]
+        earlier = memory.attempt(parent) if parent else None
+        if earlier and not earlier.source:
+            raise InputError(f"{earlier.id} was recorded without source, so it cannot be timed")
+        for chosen in variations:
+            with_sizes(setting["source"], chosen)  # a misspelt name fails before any is measured
+        with open_site(ray) as site:
+            for chosen in variations or [base]:
+                with site.harness(**setting, language=code.language, sizes=chosen) as harness:
+                    proposal = Proposal(code, "", earlier)
+                    attempt = make_attempt(
+                        harness, memory, proposal, thorough=True, against_compile=against_compile
+                    )
+                attempts.append(attempt)
+    if as_json:
+        print_json({"attempts": attempts} if shapes else attempts[0])
+    elif shapes:
+        render.by_size(attempts)
+    else:
+        render.attempt(attempts[0])
+    raise typer.Exit(0 if all(attempt.verdict == "passed" for attempt in attempts) else 1)
+
+
+def _as_recorded(memory: "MemoryLike", id: str) -> "tuple[Kernel, dict[str, Any]]":
+    from memkernel.harness.problem_file import setting_of
+
+    if not id.startswith("a-") or Path(id).exists():
+        raise InputError(f"give the kernel too: memkernel verify {id} KERNEL.py")
+    attempt = memory.attempt(id)
+    return attempt.kernel, setting_of(attempt)

@@ -1,0 +1,44 @@
+"""What the agent, ingest and the commands need of anything that judges kernels."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, Self
+
+from memkernel.records import Kernel, Language, Result, Task
+
+
+class Evaluator(Protocol):
+    """Judges kernels for one task on one hardware. Leaving its `with` block frees what it holds."""
+
+    task: Task
+    hardware: str
+    language: Language
+    timed: bool  # False where kernels can be checked but not timed, as with no GPU.
+    # It is told of any seconds that an evaluation spent waiting for a device.
+    waited: Callable[[float], None] = staticmethod(lambda seconds: None)
+
+    def verify(
+        self,
+        kernel: Kernel,
+        parent: Kernel | None = None,
+        *,
+        best: Kernel | None = None,
+        timed: bool = True,
+        thorough: bool = False,
+        against_compile: bool = False,
+    ) -> Result:
+        """Checks a kernel, and times it in turns with `parent` and `best`.
+
+        A kernel's failure is a Result, and is never raised.
+        """
+
+    def facts(self) -> dict[str, str]:
+        """What whoever writes a kernel should know of the hardware and the toolchain."""
+
+    def graph(self) -> dict[str, Any]:
+        """The task in core ATen operators. Raises InputError if it cannot be traced."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        return None

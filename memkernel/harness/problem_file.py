@@ -1,0 +1,177 @@
+"""The evaluator for a problem file."""
+
+import ast
+import socket
+from typing import Any
+
+from memkernel.errors import InputError
+from memkernel.harness import machine
+from memkernel.harness.checks.cases import TaskError
+from memkernel.harness.evaluator import Evaluator
+from memkernel.harness.judge import TIMEOUT, Judge, describe
+from memkernel.harness.profiles import targets
+from memkernel.harness.sandbox.wire import KernelError
+from memkernel.harness.sizes import Sizes, parse
+from memkernel.harness.trial import Findings
+from memkernel.records import Attempt, Kernel, Language, Result, Task
+from memkernel.settings import Settings
+from memkernel.version import VERSION
+
+
+class Harness(Evaluator):
+    """Verifies and times kernels against a problem file, in a sandbox on this machine."""
+
+    def __init__(
+        self,
+        source: str,
+        name: str,
+        *,
+        language: Language = "c",
+        sizes: Sizes | None = None,
+        dtype: str | None = None,
+        tf32: bool = False,
+        timeout: float = TIMEOUT,
+        hardware: str | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if language == "c" and not machine.c_compiler():
+            raise InputError(
+                "no C compiler was found; install one (apt install build-essential), or set CC"
+            )
+        self.language = language
+        try:
+            self._judge = Judge(
+                source,
+                language,
+                sizes=sizes,
+                dtype=dtype,
+                tf32=tf32,
+                hardware=hardware,
+                seed=seed,
+                timeout=timeout,
+                home=Settings().home,
+            )
+        except KernelError as error:
+            raise InputError(_cannot_use(name, error)) from None
+        facts = self._judge.reference.facts["task"]
+        self.task = Task(name=name, source=source, sizes=dict(sizes or {}), **facts)
+        self.hardware, self.timed = self._judge.hardware, self._judge.timed
+
+    def __exit__(self, *_: object) -> None:
+        self._judge.close()
+
+    def facts(self) -> dict[str, str]:
+        judge, facts = self._judge, {"device": self.hardware}
+        if self.language in ("triton", "cuda"):
+            target = judge.gpu["target"] if judge.gpu else judge.target or targets.DEFAULT
+            facts = {"device": self.hardware if judge.gpu or judge.target else "a GPU"}
+            facts |= targets.describe(target)
+            if not judge.gpu:
+                facts["note"] = "no GPU is attached, so the kernel is checked but not timed"
+        else:
+            facts |= machine.cpu_facts()
+        if self.timed and (limits := judge.profiler.ceilings(self.task.dtype or "float32")):
+            bandwidth, flops = limits["bytes_per_second"] / 1e9, limits["flops_per_second"] / 1e9
+            facts["measured ceilings"] = f"{bandwidth:,.0f} GB/s, {flops:,.0f} GFLOP/s"
+        return facts | machine.toolchain(self.language)
+
+    def graph(self) -> dict[str, Any]:
+        try:
+            graph: dict[str, Any] = self._judge.reference.ask("graph")["graph"]
+        except TaskError as error:
+            reason = f"cannot trace {self.task.name}: {error.reason}"
+            raise InputError(f"{reason}; start from a kernel of your own with --from") from None
+        return graph
+
+    def verify(
+        self,
+        kernel: Kernel,
+        parent: Kernel | None = None,
+        *,
+        best: Kernel | None = None,
+        timed: bool = True,
+        thorough: bool = False,
+        against_compile: bool = False,
+    ) -> Result:
+        findings = self._judge.judge(
+            kernel.source,
+            parent.source if parent else None,
+            best=best.source if best else None,
+            timed=timed,
+            thorough=thorough,
+            against_compile=against_compile,
+        )
+        error, timing = findings.error, findings.timing
+        return Result.model_validate(
+            {
+                "verdict": findings.verdict,
+                "reason": error and error.reason + (f", on {error.input}" if error.input else ""),
+                "hardware": self.hardware,
+                "toolchain": machine.toolchain(self.language),
+                "ran_on": findings.ran_on,
+                "latency_ms": timing and timing.median("kernel"),
+                "speedup": {
+                    r: row["speedup"] for r, row in findings.against.items() if r != "best"
+                },
+                "measurement": self._measurement(findings),
+                "profile": findings.profile,
+            }
+        )
+
+    def _measurement(self, findings: Findings) -> dict[str, Any]:
+        error, timing = findings.error, findings.timing
+        return {
+            "host": socket.gethostname(),
+            "version": VERSION,
+            "threads": machine.threads(),
+            "seed": self._judge.seed,
+            "timeout": self._judge.cell.timeout,
+            "target": self._judge.target,
+            "cast": self._judge.dtype,
+            "tf32": self._judge.cell.tf32,
+            "isolation": self._judge.reference.process.isolation,
+            "checks": findings.checks,
+            "kind": findings.kind,
+            "generality": findings.generality,
+            "samples_ms": timing and timing.samples["kernel"],
+            "faults_per_call": timing and timing.faults,
+            "against": findings.against,
+            "failure": error
+            and {"check": error.check, "input": error.input, "detail": error.detail},
+            "notes": findings.notes,
+        }
+
+
+def setting_of(attempt: Attempt) -> dict[str, Any]:
+    """The arguments for a Harness that judges as this attempt was judged, on the same inputs."""
+    task, found = attempt.task, attempt.measurement
+    if not (task.source and attempt.source):
+        raise InputError(f"{attempt.id} was recorded without its files, so it cannot be run")
+    setting: dict[str, Any] = {"source": task.source, "name": task.name, "sizes": task.sizes}
+    if found:
+        setting |= {"dtype": found.cast, "tf32": found.tf32, "seed": found.seed}
+        setting |= {"hardware": found.target, "timeout": found.timeout or TIMEOUT}
+    return setting
+
+
+def is_problem(source: str) -> bool:
+    try:
+        nodes = parse(source).body
+    except InputError:  # Then it is refused as one, with its line, and not read as a kernel.
+        return "def get_inputs" in source and "ModelNew" not in source
+    names = {node.name for node in nodes if isinstance(node, ast.ClassDef | ast.FunctionDef)}
+    return {"Model", "get_inputs"} <= names and "ModelNew" not in names
+
+
+def read_task(source: str, name: str) -> Task:
+    """Traces a problem file in the sandbox."""
+    try:
+        return Task(name=name, source=source, **describe(source, Settings().home)["task"])
+    except KernelError as error:
+        raise InputError(_cannot_use(name, error)) from None
+
+
+def _cannot_use(name: str, error: KernelError) -> str:
+    frames = [line for line in (error.detail or "").splitlines() if line.startswith("problem.py,")]
+    where = f" ({frames[-1].removeprefix('problem.py, ')})" if frames else ""
+    return f"cannot use the problem {name}: {error.reason}{where}"

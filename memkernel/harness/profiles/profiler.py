@@ -1,0 +1,81 @@
+"""Gathers a timed kernel's profile from the roofline, its compiler and the GPU's counters."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from memkernel.errors import InputError
+from memkernel.harness import machine
+from memkernel.harness.checks.contestant import Contestant
+from memkernel.harness.profiles import roofline
+from memkernel.harness.profiles.bottleneck import profile_of
+from memkernel.harness.profiles.reading import choose, read_profile
+from memkernel.harness.profiles.report import KernelReport, Metrics
+from memkernel.harness.sandbox.process import Cell, Process
+from memkernel.harness.sandbox.wire import KernelError, Message
+from memkernel.harness.timing.rounds import Timing
+
+
+class Profiler:
+    def __init__(self, cell: Cell, hardware: str, scratch: Path, home: Path | None) -> None:
+        self.cell, self.hardware, self.scratch, self.home = cell, hardware, scratch, home
+
+    def ceilings(self, dtype: str) -> Metrics | None:
+        def measure() -> Message:
+            with (
+                Process(self.cell, "reference", self.scratch) as process,
+                machine.exclusive(self.cell.lock),
+            ):
+                reply = process.ask("ceilings", dtype=dtype, cache=machine.last_level_cache())
+                return dict(reply["ceilings"])
+
+        setting = f"{machine.threads()} threads" if self.cell.device == "cpu" else "GPU"
+        key = f"{self.hardware}, {setting}, {dtype}{', TF32' * self.cell.tf32}"
+        return roofline.ceilings(key, self.home and self.home / "ceilings.json", measure)
+
+    def profile(self, kernel: Contestant, timing: Timing, counters: bool) -> Message:
+        facts, latency = kernel.reference.facts, timing.median("kernel")
+        limits = self.ceilings(facts["task"]["dtype"])
+        if limits and not facts["returns_input"]:
+            roofline.check_possible(facts["written"], latency, timing.median("eager"), limits)
+        report = _compiled(kernel)
+        report.metrics |= roofline.shares(facts["task"], latency, limits)
+        if report.metrics.get("roofline_share", 0) > 1.5:
+            remark = "it beats the roofline: its data fits a cache, or it skips part of the work"
+            report.remarks.insert(0, remark)
+        if not kernel.on_gpu:
+            threads = machine.threads()
+            report.metrics |= {
+                "threads": threads,
+                "busy_threads": min(timing.busy_threads, threads),
+            }
+        elif counters and shutil.which("ncu"):
+            add_counters(kernel, report)
+        return profile_of(report, facts["task"]["ops"])
+
+
+def _compiled(kernel: Contestant) -> KernelReport:
+    try:
+        if kernel.entry.language == "triton":
+            kernel.process.ask("rehearse")
+        reports = kernel.reports()
+    except KernelError as error:
+        return KernelReport(None, remarks=[f"the compiler gave no report: {error.reason}"])
+    return choose(reports, kernel.entry.source) if reports else KernelReport(None)
+
+
+def add_counters(kernel: Contestant, report: KernelReport) -> None:
+    """Counters see what the device really moved, so their shares replace the roofline's."""
+    text = ""
+    with suppress(KernelError), machine.exclusive(kernel.process.cell.lock):
+        text = str(kernel.process.ask("counters").get("text"))
+    try:
+        counted = read_profile(text, kernel.entry.source)
+    except InputError as error:
+        report.remarks.append(f"Nsight Compute gave no counters: {error}")
+        return
+    # Its duration is one kernel's under a profiler, not the call's.
+    counted.metrics.pop("duration_ms", None)
+    report.name = counted.name
+    report.metrics |= counted.metrics
+    report.remarks += counted.remarks

@@ -1,0 +1,1 @@
+"""Starts confined processes for untrusted code, and talks to them."""

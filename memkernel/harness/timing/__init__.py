@@ -1,0 +1,1 @@
+"""Decides how fast a kernel is, and how sure that is."""

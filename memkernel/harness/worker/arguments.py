@@ -1,0 +1,102 @@
+"""Describes arguments and results to the judge, and rebuilds them from a description."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from memkernel.harness.sandbox.wire import Message, span
+
+
+def load_module(name: str, source: str) -> ModuleType:
+    """Imports source from a real file, which Triton and tracebacks need."""
+    path = Path(f"{os.getpid()}/{name}.py").absolute()
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(source, encoding="utf-8")
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    exec(compile(source, path, "exec"), vars(module))
+    return module
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], tree: Any) -> Any:
+    return tree_map_only(torch.Tensor, function, tree)
+
+
+def nbytes(tree: Any) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(tree))
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def describe(tensor: torch.Tensor) -> Message:
+    return {
+        "dtype": dtype_name(tensor.dtype),
+        "shape": list(tensor.shape),
+        "stride": list(tensor.stride()),
+        "address": tensor.data_ptr(),
+    }
+
+
+def allocate(layout: Message, device: str = "cpu") -> torch.Tensor:
+    shape, stride = layout["shape"], layout["stride"]
+    flat = torch.empty(span(shape, stride), dtype=getattr(torch, layout["dtype"]), device=device)
+    return flat.as_strided(shape, stride)
+
+
+def encode(value: Any, tensors: list[torch.Tensor]) -> Any:
+    """JSON for a nest of arguments. Its tensors are appended to `tensors`."""
+    if isinstance(value, torch.Tensor):
+        tensors.append(value)
+        return {"tensor": len(tensors) - 1}
+    if isinstance(value, torch.dtype):
+        return {"dtype": dtype_name(value)}
+    if isinstance(value, tuple):
+        return {"tuple": [encode(item, tensors) for item in value]}
+    if isinstance(value, dict):
+        return {"dict": [[key, encode(item, tensors)] for key, item in value.items()]}
+    if isinstance(value, list):
+        return [encode(item, tensors) for item in value]
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    raise TypeError(
+        f"an argument of type {type(value).__name__} cannot be passed to a kernel; "
+        "use tensors, numbers, strings, and lists, tuples or dicts of them"
+    )
+
+
+def decode(value: Any, tensors: list[torch.Tensor]) -> Any:
+    match value:
+        case {"tensor": index}:
+            return tensors[index]
+        case {"dtype": name}:
+            return getattr(torch, name)
+        case {"tuple": items}:
+            return tuple(decode(items, tensors))
+        case {"dict": pairs}:
+            return {key: decode(item, tensors) for key, item in pairs}
+        case list():
+            return [decode(item, tensors) for item in value]
+    return value
+
+
+def results_in(output: Any) -> list[Any]:
+    """A model's results as a flat list, with plain numbers as tensors."""
+    return [
+        torch.tensor(leaf) if isinstance(leaf, int | float) else leaf
+        for leaf in tree_leaves(output)
+        if leaf is not None
+    ]

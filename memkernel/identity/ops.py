@@ -1,0 +1,94 @@
+"""Which ops a task computes, and which family each belongs to."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from functools import lru_cache
+from importlib.resources import files
+
+from memkernel.identity.code import tokens
+from memkernel.records import Task
+
+_DATA = tomllib.loads((files(__package__) / "families.toml").read_text(encoding="utf-8"))
+_FAMILY = {op: family for family, ops in _DATA["families"].items() for op in ops.split()}
+_SPELLINGS = {op.replace("_", ""): op for op in _FAMILY}
+_INSIDE_WORDS = re.compile(_DATA["inside_words"])
+_LONGEST = 3  # words in an op's name
+
+
+def task_ops(task: Task) -> list[str]:
+    """The ops that it declares, or else those that its name and its source mention."""
+    found = task.ops or (*ops_named(task.name), *ops_called(task.source or ""))
+    return sorted(set(map(_canonical, found)))
+
+
+def main_family(task: Task) -> str | None:
+    return _costliest(set(map(family, task_ops(task))))
+
+
+@lru_cache(maxsize=4096)
+def family(op: str) -> str | None:
+    return _costliest({_FAMILY[known] for _, known in _find(op)})
+
+
+def describe_task(task: Task) -> str:
+    """The text to embed. Sizes are left out, and so is the name if the ops say enough."""
+    words = [*task_ops(task), main_family(task) or ""]
+    if not task.ops:
+        words += re.findall(r"[^\W\d_][^\W_]*", task.name.lower())
+    return " ".join(dict.fromkeys(filter(None, words))).replace("_", " ") or task.name
+
+
+def task_of(function: str) -> Task:
+    """What a kernel computes, as far as its name says."""
+    ops = {op for op in ops_named(function) if family(op) != "pointwise"}
+    return Task(name=function[:256] or "kernel", ops=tuple(sorted(ops)))
+
+
+def name_words(name: str) -> list[str]:
+    """`sgemmWarp_kernel2` has the words sgemm, warp and kernel."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+@lru_cache(maxsize=4096)
+def ops_named(name: str) -> tuple[str, ...]:
+    return tuple(op for op, _ in _find(name))
+
+
+@lru_cache(maxsize=64)
+def ops_called(source: str) -> frozenset[str]:
+    """The ops in PyTorch code, read without running it."""
+    words, found = tokens(source), set[str]()
+    for before, word, after in zip(words, words[1:], words[2:], strict=False):
+        if word == "get_inputs":
+            break
+        if before == "." and after == "(":
+            found.update(ops_named(word))
+        elif word == "@" and before not in ("\n", "<indent>", "<dedent>"):
+            found.add("matmul")
+    return frozenset(found)
+
+
+def _find(name: str) -> Iterator[tuple[str, str]]:
+    """Each op in a name: what to call it, and its entry in `families.toml`."""
+    words = [w.lower() for w in re.findall(r"(?:[A-Z]+(?![a-z])|[A-Z]?[a-z]+)(?:\d+p?)?", name)]
+    while words:
+        for count in range(min(_LONGEST, len(words)), 0, -1):
+            joined = "".join(words[:count])
+            if known := _SPELLINGS.get(joined) or _SPELLINGS.get(joined.rstrip("0123456789")):
+                yield known, known
+                break
+        else:
+            if inner := _INSIDE_WORDS.search(f"{joined}d"):
+                yield joined.rstrip("0123456789"), _SPELLINGS[re.sub(r"\dd", "", inner[0])]
+        del words[:count]
+
+
+@lru_cache(maxsize=4096)
+def _canonical(op: str) -> str:
+    op = op.lower().removeprefix("aten.").removeprefix("aten::").strip("_")
+    return "matmul" if op == "@" else _SPELLINGS.get(op.replace("_", ""), op)
+
+
+def _costliest(families: set[str | None]) -> str | None:
+    return next((name for name in _DATA["families"] if name in families), None)

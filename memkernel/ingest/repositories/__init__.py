@@ -1,0 +1,1 @@
+"""Finds lessons in a repository's history, its ladders and its finished kernels."""

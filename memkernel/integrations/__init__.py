@@ -1,0 +1,1 @@
+"""Hooks that let other tools use the memory."""

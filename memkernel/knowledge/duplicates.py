@@ -1,0 +1,83 @@
+"""Whether two motifs are one lesson. It needs no embedding model, since `record` has none."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from memkernel.code.generalise import generalise
+from memkernel.code.techniques import TECHNIQUES
+from memkernel.identity.code import pattern, tokens
+from memkernel.identity.ids import digest
+from memkernel.knowledge.stems import stem
+from memkernel.records import Language, Lesson
+from memkernel.store.tables import Json
+
+_FEWEST_TOKENS = 6  # Less code than this, before and after together, identifies no change.
+_ALIKE = 0.3  # The share of the shorter wording's words that the longer must have.
+_FILLER = re.compile(r"\b(an?|the|of|to|in|on|for|and|or|is|are|it|its|with|when|that|by|use)\b")
+
+
+def learned_id(language: Language, content: object) -> str:
+    # The id follows from the lesson, so that losses before its first win count against it too.
+    return f"m-{digest(language, content)[:12]}"
+
+
+def ingested_id(lesson: Lesson) -> str:
+    """There is one motif for each language and technique, and one for each unnamed change."""
+    named = lesson.technique in TECHNIQUES
+    content = lesson.technique if named else lesson.rewrite or (lesson.before, lesson.after)
+    return f"m-{digest('ingested', lesson.language, content)[:12]}"
+
+
+def is_found(id: str, lesson: Lesson) -> bool:
+    """Whether its words and preconditions were made from its code, and so add nothing to that."""
+    origin = lesson.provenance.origin
+    return origin not in ("starter", "written", "repository") or id == ingested_id(lesson)
+
+
+def duplicate_key(id: str, lesson: Lesson) -> str | None:
+    """Equal for motifs of the same change. It parses the code of a motif that a person wrote."""
+    found, language = is_found(id, lesson), lesson.language
+    named = found and lesson.technique in TECHNIQUES
+    if named and id in (learned_id(language, [lesson.technique]), ingested_id(lesson)):
+        # It stands for every change that adds its technique, not just for the one that it shows.
+        return digest(language, lesson.technique)
+    if lesson.provenance.origin == "attempt" and lesson.technique != "restructuring":
+        return None  # It stands for several techniques, an error, or the direction of a param.
+    steps = lesson.rewrite if found else generalise(lesson.before, lesson.after, language)
+    return digest(language, lesson.stage, _tight(steps) if steps else _code_or_words(lesson))
+
+
+def covers(survivor: Lesson, copy: Lesson) -> bool:
+    """Whether showing only the survivor, of two with one key, loses nothing that was written."""
+    techniques = {survivor.technique, copy.technique}
+    return (
+        len(techniques & TECHNIQUES.keys()) < 2
+        and {*survivor.requires} <= {*copy.requires}
+        and {*survivor.excludes} <= {*copy.excludes}
+        and _tight(copy.rewrite) in (_tight(()), _tight(survivor.rewrite))
+        and (not copy.avoid or _alike(copy.avoid, survivor.avoid))
+        and _alike(*(f"{lesson.title} {lesson.symptom}" for lesson in (survivor, copy)))
+    )
+
+
+def _tight(steps: Sequence[Json]) -> str:
+    return re.sub(r"\s|\\n", "", json.dumps(steps, sort_keys=True))
+
+
+def _code_or_words(lesson: Lesson) -> object:
+    old, new = tokens(lesson.before), tokens(lesson.after)
+    prose = not {*"=([;#"} & {*old, *new}
+    if prose or len(old + new) < _FEWEST_TOKENS or old == new:
+        return old, new, sorted(_words(lesson.title)) or lesson.title
+    return pattern(lesson.before, lesson.after)
+
+
+def _alike(ours: str, theirs: str) -> bool:
+    a, b = _words(ours), _words(theirs)
+    return ours == theirs or len(a & b) >= max(_ALIKE * min(len(a), len(b)), 1)
+
+
+def _words(text: str) -> set[str]:
+    words = re.findall(r"\w+", _FILLER.sub(" ", text.lower()))
+    return {stem(word) if word.isalpha() else word for word in words}

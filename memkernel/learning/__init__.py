@@ -1,0 +1,1 @@
+"""The value models, which forecast what a motif or a set of params will gain."""

@@ -1,0 +1,139 @@
+"""Step two of recording: adds attempts to the log, in a few statements however many there are."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from memkernel.errors import ConflictError
+from memkernel.identity.ids import digest
+from memkernel.identity.tasks import task_id
+from memkernel.knowledge.lessons import Recorded
+from memkernel.recording import standing
+from memkernel.recording.analyse import NO_CHANGE, Analysis
+from memkernel.recording.arrivals import Arrival, Lookup
+from memkernel.records import Attempt, Report
+from memkernel.store import attempts, suggestions
+from memkernel.store.descriptions import store_task
+from memkernel.store.tables import (
+    AttemptRow,
+    ChangeRow,
+    Json,
+    KernelRow,
+    MotifRow,
+    SuggestionRow,
+)
+from memkernel.store.transaction import Transaction
+
+_BODY = set(Report.model_fields) - {"task", "source", "params"}
+
+
+def append(
+    db: Transaction, arrivals: Sequence[Arrival], analyses: dict[str, Analysis]
+) -> tuple[list[Attempt], list[Recorded]]:
+    """Returns an attempt for each arrival, and those among them that are new."""
+    lookup, ids = Lookup(db, arrivals), _whole_ids(db, arrivals)
+    views: dict[str, Attempt] = {}
+    tasks = {row.task for row in lookup.rows.values()}
+
+    def view(id: str) -> Attempt:
+        return views.get(id) or views.setdefault(id, attempts.view(lookup.rows[id]))
+
+    found, new = [], []
+    for arrival in arrivals:
+        earlier = lookup.earlier(arrival)
+        found.append(earlier or arrival.id)
+        if earlier and (arrival.imported or arrival.trust == "claimed"):
+            continue  # Its id follows from its content, so it cannot name something else.
+        parent = lookup.parent(arrival)
+        content = _content(arrival.report, parent, ids)
+        if earlier:
+            _require_same(lookup.rows[earlier], content)
+            continue
+        if content["task"] not in tasks:
+            store_task(db, arrival.report.task)
+            tasks.add(content["task"])
+        # Two memories may each have given one key to an attempt of their own.
+        taken = (arrival.reporter, arrival.report.key) in lookup.keyed
+        columns = content | {"seq": db.tick(), "key": None if taken else arrival.report.key}
+        new.append(_new(arrival, view(parent) if parent else None, analyses[arrival.id], columns))
+        views[arrival.id] = new[-1].attempt
+        lookup.add(arrival, new[-1].row)
+    db.insert(
+        KernelRow, [_kernel(one.attempt) | {"id": one.row.kernel} for one in new], skip_known=True
+    )
+    db.insert(AttemptRow, [vars(one.row) for one in new])
+    store_changes(db, new)
+    return list(map(view, found)), new
+
+
+def store_changes(db: Transaction, recorded: Sequence[Recorded]) -> None:
+    rows = [
+        {
+            "id": f"c-{digest(one.row.id)[:12]}",
+            "attempt": one.row.id,
+            "body": one.change.model_dump(mode="json", exclude_defaults=True),
+        }
+        for one in recorded
+        if one.change != NO_CHANGE
+    ]
+    db.upsert(ChangeRow, rows, "body")
+
+
+def _whole_ids(db: Transaction, arrivals: Sequence[Arrival]) -> dict[str | None, str]:
+    """The motifs and suggestions that the reports name, by the prefix that names each."""
+    followed = [arrival.report.suggestion for arrival in arrivals if arrival.report.suggestion]
+    if followed:
+        suggestions.store_waiting(db)
+    applied = [id for arrival in arrivals for id in arrival.report.applied]
+    ids: dict[str | None, str] = {}
+    named: Any = ((MotifRow, applied, "applied"), (SuggestionRow, followed, "suggestion"))
+    for table, prefixes, field in named:
+        ids |= {row.id: row.id for row in db.among(table, table.id, prefixes)}
+        ids |= {one: db.find(table, one, field).id for one in prefixes if one not in ids}
+    return ids
+
+
+def _content(report: Report, parent: str | None, ids: dict[str | None, str]) -> Json:
+    """The columns in which a retry must agree."""
+    applied = tuple(dict.fromkeys(ids[id] for id in report.applied))
+    links = {"parent": parent, "suggestion": ids.get(report.suggestion)}
+    report = report.model_copy(update=links | {"applied": applied})
+    body = report.model_dump(mode="json", include=_BODY, exclude_defaults=True)
+    return links | {"task": task_id(report.task), "kernel": digest(_kernel(report)), "report": body}
+
+
+def _kernel(report: Report) -> Json:
+    return {"language": report.language, "source": report.source, "params": report.params}
+
+
+def _require_same(old: AttemptRow, content: Json) -> None:
+    if any(getattr(old, name) != value for name, value in content.items()):
+        raise ConflictError(
+            f"The key {old.key!r} already names another attempt, {old.id}. "
+            "Give each attempt its own key, and change nothing in a retry.",
+            "key",
+        )
+
+
+def _new(arrival: Arrival, parent: Attempt | None, analysis: Analysis, columns: Json) -> Recorded:
+    report, stage = arrival.report, arrival.stage_after(parent)
+    given: Json = {"id": arrival.id, "created": arrival.created, "reporter": arrival.reporter}
+    attempt = Attempt(
+        **columns["report"] | given | {"stage": stage, "trust": arrival.trust},
+        task=report.task,
+        source=report.source,
+        params=report.params,
+    )
+    attempt, derived = standing.derive(attempt, parent if arrival.comparable else None, facts=())
+    row: Any = SimpleNamespace(
+        **columns | given | derived,
+        run=report.run,
+        language=report.language,
+        stage=stage,
+        reported_trust=arrival.trust,
+        comparable=arrival.comparable,
+        task_key=analysis.task_key,
+        code=analysis.code,
+        template=analysis.template,
+    )
+    return Recorded(row, attempt, parent, analysis.change)

@@ -1,0 +1,85 @@
+"""Reports on their way in, and the stored attempts that they refer to."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from memkernel.errors import NotFoundError
+from memkernel.identity.ids import digest, new_id
+from memkernel.records import Report, Stage, Trust
+from memkernel.store import attempts
+from memkernel.store.tables import AttemptRow
+from memkernel.store.transaction import Transaction
+
+
+class Arrival(NamedTuple):
+    report: Report
+    reporter: str
+    trust: Trust
+    id: str
+    created: datetime
+    # The rest is set for an attempt that a memory has judged before, as in an export.
+    imported: bool = False
+    stage: Stage | None = None
+    comparable: bool = True
+    credited: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, report: Report, reporter: str, most: Trust) -> "Arrival":
+        """Only a full report of the harness is `verified`, and none is trusted above `most`."""
+        trust = "reported" if most == "verified" and not report.is_full else most
+        id = _claim_id(report.key) if trust == "claimed" and report.key else new_id("a")
+        return cls(report, reporter, trust, id, datetime.now(UTC))
+
+    def stage_after(self, parent: Report | None) -> Stage:
+        usual: Stage = "draft" if parent is None else "repair" if parent.failed else "refine"
+        return self.stage or self.report.stage or usual
+
+
+class Lookup:
+    """Finds an arrival's parent or its earlier copy, in the store or earlier in the batch."""
+
+    def __init__(self, db: Transaction, arrivals: Sequence[Arrival]) -> None:
+        self._db = db
+        keys, ids = defaultdict[str, list[str | None]](list), []
+        for arrival in arrivals:
+            report, claimed = arrival.report, arrival.trust == "claimed"
+            keys[arrival.reporter] += [report.key, report.parent_key]
+            ids += [report.parent, arrival.id if arrival.imported or claimed else None]
+            ids += [_claim_id(report.parent_key)] if claimed and report.parent_key else []
+        rows = db.among(attempts.WHOLE, AttemptRow.id, ids)
+        for reporter, names in keys.items():
+            rows += db.among(attempts.WHOLE, AttemptRow.key, names, reporter=reporter)
+        self.rows: dict[str, Any] = {row.id: row for row in rows}
+        self.keyed: dict[tuple[str, str | None], str] = {
+            (row.reporter, row.key): row.id for row in rows if row.key
+        }
+
+    def add(self, arrival: Arrival, row: Any) -> None:
+        self.rows[arrival.id] = row
+        if arrival.report.key:
+            self.keyed.setdefault((arrival.reporter, arrival.report.key), arrival.id)
+
+    def earlier(self, arrival: Arrival) -> str | None:
+        """The id under which it has been recorded already."""
+        if arrival.id in self.rows:
+            return arrival.id
+        return None if arrival.imported else self.keyed.get((arrival.reporter, arrival.report.key))
+
+    def parent(self, arrival: Arrival) -> str | None:
+        """The parent's whole id."""
+        id, key = arrival.report.parent, arrival.report.parent_key
+        if id and id not in self.rows:
+            id = self._db.find(AttemptRow, id, "parent").id
+            self.rows[id] = self._db.among(attempts.WHOLE, AttemptRow.id, [id])[0]
+        elif key and not id:
+            claimed = arrival.trust == "claimed" and _claim_id(key) in self.rows
+            if not (id := _claim_id(key) if claimed else self.keyed.get((arrival.reporter, key))):
+                raise NotFoundError(f"No attempt has the key {key!r}.", "parent_key")
+        return id
+
+
+def _claim_id(key: str) -> str:
+    """A row of a log has one id, whoever ingests it and into whichever memory."""
+    return f"a-{digest(key)[:12]}"

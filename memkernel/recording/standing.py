@@ -1,0 +1,114 @@
+"""How an attempt stands now, given its report, its parent, and what was learned of it later."""
+
+import math
+from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from memkernel.identity import hardware, tasks
+from memkernel.knowledge.lessons import Recorded
+from memkernel.records import Attempt, Change, Result
+from memkernel.store import attempts
+from memkernel.store.tables import AttemptRow, ChangeRow, FactRow, Json
+from memkernel.store.transaction import Transaction
+
+# The kinds of fact that hold a second result, and how far each is trusted.
+_TRUST = {"confirm": "verified", "report": "reported", "claim": "claimed"}
+
+
+def restate(db: Transaction, ids: Iterable[str]) -> list[Recorded]:
+    """Derives the standing of stored attempts again, parents first."""
+    rows = sorted(db.among(attempts.WHOLE, AttemptRow.id, ids), key=lambda row: row.seq)
+    ids = [row.id for row in rows]
+    views = attempts.views(db, (row.parent for row in rows))
+    changes = {row.attempt: row.body for row in db.among(ChangeRow, ChangeRow.attempt, ids)}
+    facts: dict[str, list[FactRow]] = {id: [] for id in ids}
+    for fact in sorted(db.among(FactRow, FactRow.subject, ids), key=lambda fact: fact.seq):
+        facts[fact.subject].append(fact)
+    restated = []
+    for stored in rows:
+        row: Any = SimpleNamespace(**stored._asdict())
+        row.standing, parent = (
+            {"trust": row.reported_trust, "stage": row.stage},
+            views.get(row.parent),
+        )
+        rival = parent if row.comparable else None
+        views[row.id], columns = derive(attempts.view(row), rival, facts[row.id])
+        db.update(AttemptRow, row.id, **columns)
+        vars(row).update(columns)
+        restated.append(Recorded(row, views[row.id], parent, Change(**changes.get(row.id, {}))))
+    return restated
+
+
+def derive(
+    first: Attempt, parent: Attempt | None, facts: Sequence[FactRow]
+) -> tuple[Attempt, Json]:
+    """Takes the attempt as it was reported. Returns it as it stands, with its derived columns."""
+    if not first.speedup.parent and (gain := _speedup(first, parent)):
+        first = first.model_copy(
+            update={"speedup": first.speedup.model_copy(update={"parent": gain})}
+        )
+    standing: Json = {
+        "trust": first.trust,
+        "stage": first.stage,
+        "speedup": first.speedup.model_dump(),
+    }
+    for fact in facts:
+        if fact.kind == "retract":
+            standing["retracted"] = True
+        # A time from another card is not this attempt's, though a failure there counts.
+        elif not (second := Result(**fact.body)).latency_ms or may_confirm(first, second):
+            standing |= _confirmed(first, second) | {"trust": _TRUST[fact.kind]}
+    now = Attempt(**dict(first) | standing) if facts else first
+    machine, outcome = hardware.read_hardware(now.hardware), now.against_parent
+    return now, {
+        "standing": standing,
+        "device": machine.device,
+        "variant": machine.variant,
+        "threads": now.measurement.threads if now.measurement and machine.kind != "gpu" else None,
+        "verdict": now.verdict,
+        "trust": now.trust,
+        "latency_ms": now.latency_ms,
+        "outcome": outcome,
+        "setback": outcome == "slower" or now.failed,
+        "retracted": now.retracted,
+    }
+
+
+def may_confirm(first: Result, second: Result) -> bool:
+    return hardware.kinship(first.hardware, second.hardware) >= hardware.Kinship.COMPATIBLE
+
+
+def _speedup(child: Attempt, parent: Attempt | None) -> float | None:
+    if child.verdict != "passed" or child.ran_on == "interpreter":
+        return None
+    if child.measurement:  # Two runs of the harness were not timed in turns: never divide them.
+        comparison = child.measurement.against.get("parent")
+        return comparison.speedup if comparison else None
+    if not (parent and parent.latency_ms and child.latency_ms):
+        return None
+    comparable = (
+        not (parent.retracted or parent.measurement)
+        and (parent.reporter, parent.trust) == (child.reporter, child.trust)
+        and hardware.kinship(parent.hardware, child.hardware) == hardware.Kinship.SAME
+        and tasks.kinship(parent.task, child.task) == tasks.Kinship.SAME
+    )
+    ratio = parent.latency_ms / child.latency_ms
+    return ratio if comparable and 0 < ratio < math.inf else None
+
+
+def _confirmed(first: Attempt, second: Result) -> Json:
+    """The second result, with the comparisons that only the first could make."""
+    fields = second.model_dump(mode="json", exclude={"hardware"})
+    timed = second.verdict == "passed" and second.ran_on != "interpreter"
+    fields["speedup"]["parent"] = first.speedup.parent if timed else None
+    if second.measurement:
+        against = fields["measurement"]["against"]
+        earlier = first.measurement.against if first.measurement and timed else {}
+        for rival in ("parent", "best"):
+            against.pop(rival, None)
+            if rival in earlier:
+                against[rival] = earlier[rival].model_dump()
+    for kept in ("profile", "toolchain"):
+        fields[kept] = fields[kept] or first.model_dump(mode="json", include={kept})[kept]
+    return fields

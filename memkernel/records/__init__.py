@@ -1,0 +1,7 @@
+"""Validated, immutable records shared by every layer."""
+
+# ruff: noqa: F403
+from memkernel.records.attempts import *
+from memkernel.records.base import *
+from memkernel.records.forecasts import *
+from memkernel.records.motifs import *

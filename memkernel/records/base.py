@@ -1,0 +1,47 @@
+"""The base class of every record, and the types of their fields."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Language = Literal["c", "triton", "cuda", "torch"]
+Stage = Literal["draft", "repair", "refine"]
+Trust = Literal["verified", "reported", "claimed"]
+Bottleneck = Literal["memory", "compute", "latency", "occupancy", "launch"]
+Outcome = Literal["faster", "slower", "inconclusive"]
+# `best` is the best kernel of a run so far, where that is not the parent.
+Baseline = Literal["parent", "best", "eager", "compile"]
+Verdict = Literal[
+    "passed",
+    "incorrect",
+    "rejected",
+    "compile_error",
+    "runtime_error",
+    "timeout",
+    "unsupported",
+    "harness_error",
+]
+# Faults of the task or the machine, which never count against a motif.
+BLAMELESS: tuple[Verdict, ...] = ("unsupported", "harness_error")
+
+# A speedup that comes with no interval is taken to be noise up to this factor.
+NOISE = 1.05
+MAX_SOURCE = 1_000_000
+SWEEP = "autotune-"  # Begins the name of a run that benchmarked a fixed list of configs.
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+Text = Annotated[str, Field(max_length=20_000)]
+Source = Annotated[str, Field(max_length=MAX_SOURCE)]
+Positive = Annotated[float, Field(gt=0)]
+Shape = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**63)], ...], Field(max_length=64)]
+Params = Annotated[dict[Name, bool | int | float | Name], Field(max_length=256)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value is not None}
+        return data

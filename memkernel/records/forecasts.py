@@ -1,0 +1,92 @@
+"""Forecasts, and the answers that carry them."""
+
+import math
+from statistics import NormalDist
+from typing import Self
+
+from pydantic import Field
+
+from memkernel.records.attempts import Attempt
+from memkernel.records.base import (
+    Name,
+    Positive,
+    Record,
+    Stage,
+)
+from memkernel.records.motifs import Motif
+
+Z80 = NormalDist().inv_cdf(0.9)  # Deviations from the middle to either end of an 80% interval.
+
+
+class Q(Record):
+    """A forecast. `low` and `high` bound the next attempt's speedup over its parent at 80%."""
+
+    speedup: Positive
+    low: Positive
+    high: Positive
+    p_valid: float = Field(ge=0, le=1)
+
+    @classmethod
+    def of_logs(cls, low: float, speedup: float, high: float, p_valid: float) -> Self:
+        # Rounded, so that processes whose BLAS differs in the last bit still agree.
+        low, speedup, high = (max(round(math.exp(log), 4), 1e-4) for log in (low, speedup, high))
+        return cls(
+            speedup=speedup, low=low, high=high, p_valid=round(min(max(p_valid, 0.02), 0.99), 4)
+        )
+
+    @property
+    def deviation(self) -> float:
+        """Of the log speedup."""
+        return max(math.log(self.high / self.low) / (2 * Z80), 1e-9)
+
+
+class Evidence(Record):
+    wins: int = 0
+    losses: int = 0
+    tasks: int = 0
+    examples: int = Field(default=0, description="Sightings in ingested repositories.")
+
+
+class Item(Record):
+    motif: Motif
+    q: Q
+    evidence: Evidence
+    why: str
+
+
+class Suggestion(Record):
+    """One logged retrieval."""
+
+    id: Name
+    items: tuple[Item, ...] = ()
+    kernels: tuple[Attempt, ...] = Field(
+        default=(), description="The best for this task or its nearest."
+    )
+    pitfalls: tuple[Attempt, ...] = Field(
+        default=(), description="Failures and regressions met there."
+    )
+
+
+class Value(Record):
+    """A motif's forecast and record at one stage, on one device or, if that is null, on any."""
+
+    hardware: str | None = None
+    stage: Stage
+    q: Q
+    wins: int
+    losses: int
+    inconclusive: int
+    claimed: int = Field(description="Results from files or from rewinding: no wins or losses.")
+
+
+class Appraisal(Record):
+    """Where a motif pays, and where it does not."""
+
+    values: tuple[Value, ...]
+    wins: tuple[Attempt, ...] = Field(description="The latest first.")
+    counter_examples: tuple[Attempt, ...] = Field(description="It was slower there, or failed.")
+
+
+class Ranked(Record):
+    index: int
+    q: Q

@@ -1,0 +1,102 @@
+"""What can be asked of a memory. Python, HTTP and MCP all take their arguments from here."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import wraps
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, ValidationError
+
+from memkernel.errors import InputError
+from memkernel.records import Language, Name, Params, Profile, Record, Source, Task, Verdict
+
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+Request = TypeVar("Request", bound=Record)
+Reply = TypeVar("Reply")
+
+
+class Ask(Record):
+    """Needs one of `text`, `task`, `source`, `error` and `parent`."""
+
+    text: Source | None = Field(default=None, description="What is slow, or what you want to do.")
+    task: Task | None = None
+    source: Source | None = Field(default=None, description="The current kernel.")
+    hardware: Name | None = Field(default=None, description="Such as H100, sm_90 or a CPU's name.")
+    language: Language | None = None
+    parent: Name | None = Field(default=None, description="An attempt's id, in place of all else.")
+    profile: Profile | None = None
+    error: Source | None = Field(default=None, description="An error to fix, as it was printed.")
+    k: int = Field(default=5, ge=1, le=1000, description="The most motifs to return.")
+
+
+class Rank(Record):
+    """A candidate inherits from the parent any param that it leaves out."""
+
+    task: Task
+    candidates: Sequence[Params]
+    hardware: Name
+    language: Language
+    parent: Name | None = None
+
+
+class AttemptFilter(Record):
+    text: Name | None = Field(default=None, description="A part of the task's name.")
+    task: Name | None = Field(default=None, description="The task's whole name.")
+    hardware: Name | None = None
+    language: Language | None = None
+    reporter: Name | None = None
+    run: Name | None = None
+    verdict: Verdict | None = None
+    motif: Name | None = None
+    limit: Count = 50
+    offset: Count = 0
+
+
+class MotifFilter(Record):
+    text: Name | None = Field(default=None, description="Words of the technique, title or symptom.")
+    language: Language | None = None
+    technique: Name | None = None
+    attempt: Name | None = Field(default=None, description="One of the motif's examples.")
+    limit: Count = 1000
+    offset: Count = 0
+
+
+@contextmanager
+def checking(names: Sequence[str] = ()) -> Iterator[None]:
+    """Turns a failed validation into an InputError. `names` are the positional arguments."""
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        argument, *path = first["loc"] or ("arguments",)
+        name = names[argument] if isinstance(argument, int) else argument
+        place = ".".join(map(str, [name, *path]))
+        raise InputError(f"Bad {place}: {first['msg']}.", place) from error
+
+
+def takes(
+    record: type[Request], positional: int = 0
+) -> Callable[[Callable[[Any, Request], Reply]], Callable[..., Reply]]:
+    """Lets a method that takes a request be called with the request's fields instead."""
+    P = inspect.Parameter
+    fields = [
+        field.replace(kind=P.POSITIONAL_OR_KEYWORD) if place < positional else field
+        for place, field in enumerate(inspect.signature(record).parameters.values())
+    ]
+    signature = inspect.Signature([P("self", P.POSITIONAL_ONLY), *fields])
+
+    def decorate(method: Callable[[Any, Request], Reply]) -> Callable[..., Reply]:
+        @wraps(method)
+        def call(self: Any, *args: Any, **kwargs: Any) -> Reply:
+            if len(args) == 1 and not kwargs and isinstance(args[0], record):
+                return method(self, args[0])
+            _, *given = signature.bind_partial(self, *args).arguments.items()
+            with checking():
+                request = record(**dict(given), **kwargs)
+            return method(self, request)
+
+        call.__signature__ = signature  # type: ignore[attr-defined]
+        return call
+
+    return decorate

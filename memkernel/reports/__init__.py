@@ -1,0 +1,1 @@
+"""Statistics and lists for people: is memory paying, and where does a motif pay?"""

@@ -1,0 +1,48 @@
+"""Lists for people to browse: motifs, hardware and unfinished jobs."""
+
+from sqlmodel import col, select
+
+from memkernel.knowledge import evidence, motifs
+from memkernel.records import Evidence, Motif
+from memkernel.store.tables import (
+    AttemptRow,
+    DescriptionRow,
+    EvidenceRow,
+    JobRow,
+    MotifRow,
+)
+from memkernel.store.transaction import Transaction
+
+_RECENT = 1000  # attempts
+
+
+def proven(
+    db: Transaction, limit: int, offset: int = 0, *, text: str = "", **equal: str
+) -> list[tuple[Motif, Evidence]]:
+    """Standing motifs, the most wins first. Each word of `text` is in their id or their words."""
+    query = motifs.STANDING.filter_by(**{column: value for column, value in equal.items() if value})
+    query = query.join(DescriptionRow)
+    for word in text.split():
+        worded = col(DescriptionRow.text).icontains(word, autoescape=True)
+        query = query.where(worded | col(MotifRow.id).icontains(word, autoescape=True))
+    order = col(MotifRow.wins).desc(), col(MotifRow.sightings).desc(), col(MotifRow.seq)
+    rows = db.rows(query.order_by(*order).limit(limit).offset(offset))
+    counted = evidence.counts(db, [row.id for row in rows])
+    return [(motifs.view(row), counted[row.id].evidence()) for row in rows]
+
+
+def hardware(db: Transaction) -> list[str]:
+    """What was used lately, and then whatever else a motif has been tried on."""
+    name = col(AttemptRow.report)["hardware"].as_string()
+    recent = select(name).where(~col(AttemptRow.retracted)).order_by(col(AttemptRow.seq).desc())
+    tried = select(EvidenceRow.hardware).where(EvidenceRow.number > 0).distinct()
+    names = [*db.column(recent.limit(_RECENT)), *sorted(db.column(tried))]
+    # As reported: a shortened name could be read as another device.
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def unfinished_jobs(db: Transaction, limit: int) -> list[str]:
+    """Their ids: those that run, and then those that wait, in their turn."""
+    status = col(JobRow.status)
+    query = select(JobRow.id).where(status.in_(("running", "queued")))
+    return db.column(query.order_by(status.desc(), col(JobRow.created)).limit(limit))

@@ -1,0 +1,83 @@
+"""What has happened to a motif or an attempt: trials, versions and retraction."""
+
+from collections import Counter
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlmodel import col, select
+
+from memkernel.records import Attempt, Q
+from memkernel.store import attempts
+from memkernel.store.tables import (
+    AttemptRow,
+    CreditRow,
+    FactRow,
+    MotifRow,
+    SuggestionRow,
+    VersionRow,
+)
+from memkernel.store.transaction import Transaction
+
+
+class Trial(NamedTuple):
+    """One attempt that applied a motif."""
+
+    attempt: Attempt
+    finding: str
+    others: int  # The motifs applied with it, which share its speedup.
+    forecast: Q | None  # As the suggestion that it followed gave it.
+
+
+class Act(NamedTuple):
+    created: datetime
+    reporter: str
+    detail: str
+
+
+def trials(db: Transaction, motif: str, device: str | None, limit: int) -> list[Trial]:
+    """The latest `limit`, oldest first."""
+    query = (
+        select(CreditRow)
+        .filter_by(motif=motif)
+        .join(AttemptRow)
+        .where(col(CreditRow.finding).not_in(("ignored", "unmeasured")))
+    )
+    if device:
+        query = query.where(AttemptRow.device == device)
+    credits = db.rows(query.order_by(col(AttemptRow.seq).desc()).limit(limit))
+    ids = [credit.attempt for credit in credits]
+    views, others = attempts.views(db, ids), companions(db, ids)
+    followed = db.among(SuggestionRow, SuggestionRow.id, (a.suggestion for a in views.values()))
+    logged = {row.id: row.shown + row.passed_over for row in followed}
+    found = []
+    for credit in reversed(credits):
+        attempt, names = views[credit.attempt], {motif, *credit.named}
+        told = (Q(**x["q"]) for x in logged.get(attempt.suggestion, ()) if x["motif"] in names)
+        found.append(Trial(attempt, credit.finding, others[attempt.id], next(told, None)))
+    return found
+
+
+def companions(db: Transaction, ids: list[str]) -> dict[str, int]:
+    """By attempt, how many motifs it is credited to beyond the first."""
+    rows = db.among(CreditRow, CreditRow.attempt, ids)
+    credited = Counter(row.attempt for row in rows if row.finding != "ignored")
+    return {id: max(credited[id] - 1, 0) for id in ids}
+
+
+def versions(db: Transaction, motif: str, limit: int) -> list[Act]:
+    """The latest first, each with its number and title."""
+    query = select(VersionRow).filter_by(motif=motif).order_by(col(VersionRow.version).desc())
+    rows = db.rows(query.limit(limit))
+    return [Act(row.created, row.reporter, f"{row.version}. {row.body['title']}") for row in rows]
+
+
+def retraction(db: Transaction, subject: str) -> Act | None:
+    """With its reason."""
+    query = select(FactRow).filter_by(subject=subject, kind="retract").order_by(col(FactRow.seq))
+    fact = next(iter(db.rows(query.limit(1))), None)
+    return Act(fact.created, fact.reporter, str(fact.body.get("reason", ""))) if fact else None
+
+
+def survivor(db: Transaction, motif: str) -> str:
+    """The id of the motif that it has merged into, or else its own."""
+    return db.one(MotifRow, motif).merged_into or motif

@@ -1,0 +1,1 @@
+"""Embeds descriptions, and finds the nearest ones."""

@@ -1,0 +1,236 @@
+"""The routes that read and teach the memory."""
+
+from typing import Annotated, TypeVar
+
+from fastapi import APIRouter, Query, Response
+from pydantic import ConfigDict, Field
+
+from memkernel.records import (
+    Added,
+    Appraisal,
+    Attempt,
+    Evidence,
+    Example,
+    Extract,
+    FoundKernel,
+    Lesson,
+    Motif,
+    Params,
+    Ranked,
+    Record,
+    Report,
+    Result,
+    Suggestion,
+    Wording,
+    requests,
+)
+from memkernel.records.service import MAX_BATCH, Page, Retraction
+from memkernel.records.summaries import MAX_WINDOW, WINDOW, Payoff, Statistics
+from memkernel.service.http.parameters import (
+    ATTEMPT,
+    WHERE,
+    Filter,
+    Id,
+    Limit,
+    Offset,
+    Reader,
+    Writer,
+    example,
+    page,
+)
+
+router = APIRouter(prefix="/v1")
+Signable = TypeVar("Signable", Lesson, FoundKernel)
+_LESSON = {
+    "technique": "block-size",
+    "title": "Use eight warps for wide rows",
+    "language": "triton",
+}
+_BATCH = [
+    ATTEMPT | {"key": "run7-1"},
+    ATTEMPT
+    | {"key": "run7-2", "parent_key": "run7-1", "params": {"BLOCK": 512}, "latency_ms": 0.3},
+]
+
+
+# The service sets lower limits than a local memory does.
+class Ask(requests.Ask):
+    __doc__ = requests.Ask.__doc__
+    k: int = Field(default=5, ge=1, le=100)
+
+
+class Rank(requests.Rank):
+    candidates: Annotated[tuple[Params, ...], Field(max_length=MAX_BATCH)]
+
+
+class _Paged(Record):
+    model_config = ConfigDict(extra="ignore")
+    limit: Limit = 50
+    offset: Offset = 0
+
+
+class AttemptFilter(_Paged, requests.AttemptFilter): ...
+
+
+class MotifFilter(_Paged, requests.MotifFilter): ...
+
+
+class Batch(Record):
+    attempts: Annotated[tuple[Report, ...], Field(max_length=MAX_BATCH)]
+
+
+def _sent(reply: Record) -> Response:
+    """For the busiest routes: FastAPI would go back to a thread to validate it again."""
+    return Response(reply.model_dump_json(), media_type="application/json")
+
+
+@router.post("/suggest", response_model=Suggestion)
+def suggest(access: Reader, ask: Annotated[Ask, example(**WHERE, text="rows spill")]) -> Response:
+    """Motifs to try next, with the best kernels and the pitfalls of this task or its nearest."""
+    return _sent(access.memory.suggest(ask))
+
+
+@router.post("/rank")
+def rank(
+    access: Reader,
+    ask: Annotated[Rank, example(**WHERE, candidates=[{"BLOCK": 512}, {"BLOCK": 64}])],
+) -> Page[Ranked]:
+    """Orders sets of params, the one to try next first."""
+    return Page(items=access.memory.rank(ask))
+
+
+@router.post("/attempts", response_model=Attempt)
+def record(access: Writer, report: Annotated[Report, example(**ATTEMPT)]) -> Response:
+    """Stores an attempt, a failed one too. A retry with the same `key` changes nothing."""
+    return _sent(access.memory.record(report))
+
+
+@router.post("/attempts/batch")
+def record_all(access: Writer, batch: Annotated[Batch, example(attempts=_BATCH)]) -> Page[Attempt]:
+    """Stores all of these attempts, or none."""
+    return Page(items=access.memory.record_all(batch.attempts))
+
+
+@router.get("/attempts")
+def attempts(access: Reader, wanted: Annotated[AttemptFilter, Query()]) -> Page[Attempt]:
+    """Newest first."""
+    return page(access.memory.attempts(wanted), wanted.limit, wanted.offset)
+
+
+@router.get("/attempts/{id}")
+def attempt(access: Reader, id: Id) -> Attempt:
+    return access.memory.attempt(id)
+
+
+@router.post("/attempts/{id}/confirm")
+def confirm(access: Writer, id: Id, result: Result) -> Attempt:
+    """Adds a second measurement of your own attempt, which then stands in place of the first."""
+    access.require_own((found := access.memory.attempt(id)).reporter)
+    return access.memory.confirm(found.id, result)
+
+
+@router.post("/attempts/{id}/retract")
+def retract_attempt(access: Writer, id: Id, why: Retraction | None = None) -> Attempt:
+    """Leaves the values as if it had never been recorded. Another's needs an admin."""
+    found = access.memory.attempt(id)
+    access.retract(found, why.reason if why else "")
+    return access.memory.attempt(found.id)
+
+
+@router.get("/motifs")
+def motifs(access: Reader, wanted: Annotated[MotifFilter, Query()]) -> Page[Motif]:
+    """Oldest first."""
+    return page(access.memory.motifs(wanted), wanted.limit, wanted.offset)
+
+
+@router.post("/motifs")
+def add_motif(
+    access: Writer,
+    lesson: Annotated[Lesson, example(**_LESSON, before="num_warps=4", after="num_warps=8")],
+) -> Motif:
+    """Adding the same lesson again returns the same motif."""
+    return access.memory.add_motif(_signed(lesson, access.name))
+
+
+@router.get("/motifs/{id}")
+def motif(access: Reader, id: Id) -> Motif:
+    return access.memory.motif(id)
+
+
+@router.patch("/motifs/{id}")
+def revise_motif(
+    access: Writer, id: Id, wording: Annotated[Wording, example(avoid="Short rows.")]
+) -> Motif:
+    """Gives it a new version. Its code and its evidence stay."""
+    return access.memory.revise_motif(id, wording)
+
+
+@router.post("/motifs/{id}/retract")
+def retract_motif(access: Writer, id: Id, why: Retraction | None = None) -> Motif:
+    """Only an admin may retract one that rests on more than its author's word."""
+    found = access.memory.motif(id)
+    access.retract(found, why.reason if why else "")
+    return access.memory.motif(found.id)
+
+
+@router.get("/motifs/{id}/evidence")
+def evidence(access: Reader, id: Id) -> Evidence:
+    return access.memory.evidence(id)
+
+
+@router.get("/motifs/{id}/appraisal")
+def appraisal(access: Reader, id: Id, limit: Limit = 5) -> Appraisal:
+    """Its values by hardware and stage, and its latest `limit` wins and losses."""
+    return access.memory.appraisal(id, limit=limit)
+
+
+@router.get("/motifs/{id}/examples")
+def examples(access: Reader, id: Id, limit: Limit = 50, offset: Offset = 0) -> Page[Example]:
+    return page(access.memory.examples(id, limit=limit, offset=offset), limit, offset)
+
+
+@router.get("/kernels")
+def kernels(
+    access: Reader, technique: Filter = None, limit: Limit = 50, offset: Offset = 0
+) -> Page[FoundKernel]:
+    """Those of ingested repositories."""
+    found = access.memory.kernels(technique=technique, limit=limit, offset=offset)
+    return page(found, limit, offset)
+
+
+@router.get("/kernels/{id}")
+def kernel(access: Reader, id: Id) -> FoundKernel:
+    return access.memory.kernel(id)
+
+
+@router.post("/extracts")
+def add_extract(access: Writer, extract: Extract) -> Added:
+    """What `memkernel ingest` found on the client's own machine. Its attempts are `claimed`."""
+    signed = {
+        name: tuple(_signed(each, access.name) for each in getattr(extract, name))
+        for name in ("kernels", "examples")
+    }
+    return access.memory.add_extract(extract.model_copy(update=signed))
+
+
+@router.get("/cursors")
+def cursors(access: Reader, location: str) -> dict[str, str]:
+    """How far each part of a repository or file has been ingested."""
+    return access.memory.cursors(location)
+
+
+@router.get("/statistics")
+def statistics(access: Reader) -> Statistics:
+    return access.memory.statistics()
+
+
+@router.get("/payoff")
+def payoff(access: Reader, last: Annotated[int, Query(ge=1, le=MAX_WINDOW)] = WINDOW) -> Payoff:
+    """Whether memory is paying, from the `last` attempts that the team measured itself."""
+    return access.memory.payoff(last=last)
+
+
+def _signed(found: Signable, reporter: str) -> Signable:
+    origin = "written" if found.provenance.origin in ("starter", "attempt") else None
+    update = {"reporter": reporter, "origin": origin or found.provenance.origin}
+    return found.model_copy(update={"provenance": found.provenance.model_copy(update=update)})

@@ -1,0 +1,68 @@
+"""The pages of attempts, and their kernels to download."""
+
+import re
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+
+from memkernel.code.source import is_python
+from memkernel.errors import NotFoundError
+from memkernel.records import Verdict
+from memkernel.reports import history
+from memkernel.service.http.parameters import Id, Offset, Reader, Writer
+from memkernel.service.pages.paging import SIZE, Rows, Words
+from memkernel.service.pages.rendering import HEADERS, link, page, redirect
+from memkernel.service.pages.visits import Form
+
+router = APIRouter()
+_SUFFIXES = {"c": "c", "cuda": "cu"}
+
+
+@router.get("/attempts")
+def attempts(
+    request: Request,
+    access: Reader,
+    q: Words = "",
+    motif: Words = "",
+    verdict: Verdict | Literal[""] = "",
+    offset: Offset = 0,
+) -> Response:
+    found = access.memory.attempts(
+        text=q or None, motif=motif or None, verdict=verdict or None, limit=SIZE + 1, offset=offset
+    )
+    filters = {"q": q, "motif": motif, "verdict": verdict}
+    return page(request.scope, "attempts", rows=Rows(found, offset), **filters)
+
+
+@router.get("/attempts/{id}")
+def attempt(request: Request, access: Reader, id: Id) -> Response:
+    memory = access.memory
+    found = memory.attempt(id)
+    with access.read() as db:
+        retraction = history.retraction(db, found.id)
+    return page(
+        request.scope,
+        "attempt",
+        attempt=found,
+        parent=memory.attempt(found.parent) if found.parent else None,
+        taught=memory.motifs(attempt=found.id, limit=SIZE),
+        retraction=retraction,
+    )
+
+
+@router.get("/attempts/{id}/kernel")
+def kernel(access: Reader, id: Id) -> Response:
+    found = access.memory.attempt(id)
+    if not found.source:
+        raise NotFoundError(f"{found.id} was recorded without its source.")
+    name = re.sub(r"[^A-Za-z0-9]+", "_", f"{found.task.name[:80]} {found.id[:40]}").strip("_")
+    suffix = "py" if is_python(found.source) else _SUFFIXES.get(found.language, "py")
+    saved = {"Content-Disposition": f'attachment; filename="{name}.{suffix}"'}
+    return Response(found.source.encode(errors="replace"), 200, HEADERS | saved, "text/plain")
+
+
+@router.post("/attempts/{id}/retract")
+def retract(access: Writer, id: Id, form: Form) -> Response:
+    found = access.memory.attempt(id)
+    access.retract(found, form.get("reason", ""))
+    return redirect(link("attempts", found.id))

@@ -1,0 +1,78 @@
+"""The first page: what has accumulated, whether memory is paying, and the jobs."""
+
+import threading
+import time
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from fastapi import APIRouter, Request, Response
+
+from memkernel.memory import Operations
+from memkernel.records.service import Job
+from memkernel.records.summaries import Payoff, Statistics
+from memkernel.reports import catalogue
+from memkernel.service.access import Access
+from memkernel.service.http.parameters import Offset, Reader
+from memkernel.service.pages.paging import SIZE, Rows
+from memkernel.service.pages.rendering import page
+
+router = APIRouter()
+_FEW = 8
+_SLOW_SECONDS, _KEPT_FOR = 0.5, 60  # A slow count is kept for so many times as long as it took.
+
+
+class Counted(NamedTuple):
+    statistics: Statistics
+    payoff: Payoff
+    at: datetime
+
+
+class Counts:
+    """Counting reads every attempt, so a large memory is not counted again for each visit."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._last: Counted | None = None
+        self._until = 0.0
+
+    def of(self, memory: Operations) -> Counted:
+        with self._lock:
+            if not self._last or time.monotonic() >= self._until:
+                start = time.monotonic()
+                self._last = Counted(memory.statistics(), memory.payoff(), datetime.now(UTC))
+                took = time.monotonic() - start
+                self._until = start + took * _KEPT_FOR * (took > _SLOW_SECONDS)
+            return self._last
+
+
+@router.get("/")
+def overview(request: Request, access: Reader) -> Response:
+    with access.read() as db:
+        motifs = [pair for pair in catalogue.proven(db, _FEW) if pair[1].wins]
+    return page(
+        request.scope,
+        "overview",
+        counted=request.app.state.counts.of(access.memory),
+        motifs=motifs,
+        attempts=access.memory.attempts(limit=_FEW),
+        **_unfinished(access),
+    )
+
+
+@router.get("/jobs/unfinished")
+def unfinished(request: Request, access: Reader) -> Response:
+    """The part of the overview that keeps itself up to date."""
+    return page(request.scope, "unfinished", **_unfinished(access))
+
+
+def _unfinished(access: Access) -> dict[str, list[Job] | dict[str, int]]:
+    with access.read() as db:
+        ids = catalogue.unfinished_jobs(db, _FEW)
+    return {"jobs": [access.job(id) for id in ids], "statuses": access.service.jobs.counts()}
+
+
+@router.get("/jobs")
+def jobs(request: Request, access: Reader, offset: Offset = 0) -> Response:
+    return page(
+        request.scope, "jobs", rows=Rows(access.service.jobs.jobs(SIZE + 1, offset), offset)
+    )

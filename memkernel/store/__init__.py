@@ -1,0 +1,1 @@
+"""The SQL store: its tables, transactions, backups and export."""

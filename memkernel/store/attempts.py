@@ -1,0 +1,65 @@
+"""Reads attempts, each with its task and its kernel."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sqlmodel import col, select
+
+from memkernel.identity.hardware import read_hardware
+from memkernel.records import Attempt
+from memkernel.records.requests import AttemptFilter
+from memkernel.store.tables import AttemptRow, CreditRow, KernelRow, MotifRow, TaskRow
+from memkernel.store.transaction import Transaction
+
+WHOLE = (
+    select(AttemptRow, KernelRow.source, KernelRow.params, TaskRow.body)
+    .join_from(AttemptRow, KernelRow)
+    .join_from(AttemptRow, TaskRow)
+)
+
+
+def view(row: Any) -> Attempt:
+    """A row of `WHOLE`, as it stands after any second measurement or retraction."""
+    return Attempt(
+        **(row.report | row.standing),
+        task=row.body,
+        source=row.source,
+        params=row.params,
+        id=row.id,
+        created=row.created,
+        reporter=row.reporter,
+    )
+
+
+def views(db: Transaction, ids: Iterable[str | None]) -> dict[str, Attempt]:
+    return {row.id: view(row) for row in db.among(WHOLE, AttemptRow.id, ids)}
+
+
+def chosen(db: Transaction, query: Any) -> list[Attempt]:
+    """The attempts whose ids a query selects, in its order."""
+    found = views(db, ids := db.column(query))
+    return [found[id] for id in ids]
+
+
+def find(db: Transaction, prefix: str, field: str | None = None) -> Attempt:
+    id = db.find(AttemptRow, prefix, field).id
+    return views(db, [id])[id]
+
+
+def listing(db: Transaction, wanted: AttemptFilter) -> list[Attempt]:
+    equal = wanted.model_dump(include={"language", "reporter", "run", "verdict"}, exclude_none=True)
+    if wanted.hardware:
+        equal["device"] = read_hardware(wanted.hardware).device
+    query = select(AttemptRow.id).filter_by(retracted=False, **equal)
+    task, name = col(AttemptRow.task_key), col(TaskRow.name)
+    if wanted.task:
+        query = query.where(task.in_(select(TaskRow.key).where(name == wanted.task)))
+    if wanted.text:
+        named = name.icontains(wanted.text, autoescape=True)
+        query = query.where(task.in_(select(TaskRow.key).where(named)))
+    if wanted.motif:
+        motif = db.find(MotifRow, wanted.motif, "motif")
+        credited = select(CreditRow.attempt).filter_by(motif=motif.merged_into or motif.id)
+        query = query.where(col(AttemptRow.id).in_(credited.where(CreditRow.finding != "ignored")))
+    newest = query.order_by(col(AttemptRow.seq).desc())
+    return chosen(db, newest.limit(wanted.limit).offset(wanted.offset))

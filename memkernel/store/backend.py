@@ -1,0 +1,43 @@
+"""What `Database` needs of a kind of database, and the JSON that each stores."""
+
+import json
+from typing import Any, Literal, Protocol
+
+from pydantic_core import PydanticSerializationError, from_json, to_json
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import SQLAlchemyError
+
+from memkernel.errors import MemkernelError
+
+WAIT_SECONDS = 30  # For another writer.
+# `read` sees one snapshot. `write` takes turns with other writers. `aside` writes beside them,
+# where the database allows that.
+Mode = Literal["read", "write", "aside"]
+
+
+class Backend(Protocol):
+    """Its engine commits each statement, until `begin` starts a transaction."""
+
+    name: str  # For messages, so it holds no password.
+    engine: Engine
+
+    def begin(self, connection: Connection, mode: Mode, wait: float) -> None:
+        """`wait` is how many seconds to wait for other writers."""
+
+    def explain(self, error: SQLAlchemyError) -> MemkernelError | None:
+        """The error in words for a user, or None if it can only be a fault of ours."""
+
+
+def dumps(value: Any) -> str:
+    """Several times quicker than `json`, which is left only the texts that are not Unicode."""
+    try:
+        return to_json(value).decode()
+    except PydanticSerializationError:
+        return json.dumps(value)
+
+
+def loads(stored: str) -> Any:
+    try:
+        return from_json(stored)
+    except ValueError:
+        return json.loads(stored)

@@ -1,0 +1,220 @@
+"""Checking, copying and replacing the store's file. Nothing here creates or migrates a store."""
+
+import fcntl
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock, Timeout
+
+from memkernel.errors import InputError, MemkernelError
+from memkernel.files import check_writable
+from memkernel.store.schema import REVISION
+from memkernel.store.sqlite import FILE
+from memkernel.store.tables import Row
+
+UNCHANGED = "Nothing was changed. Name another backup."
+RESTORE = "Run `memkernel restore` on the newest backup."
+_NOT_DAMAGE = (
+    *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL),
+    *(sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY),
+)
+
+
+def store_in(home: Path) -> Path | None:
+    with failing(f"read {home}"):
+        return home / FILE if (home / FILE).exists() else None
+
+
+def require_store(home: Path) -> Path:
+    if store := store_in(home):
+        return store
+    raise InputError(f"There is no store in {home}. Set MEMKERNEL_HOME to the data folder.")
+
+
+def check(path: Path, remedy: str) -> tuple[str, int]:
+    """Reads every page. Returns the schema's revision and the number of attempts."""
+    with _reading(path, remedy) as store:
+        return _check(store, path, remedy)
+
+
+def backup(home: Path, file: Path) -> int:
+    """Returns the number of attempts in the copy."""
+    store, target = require_store(home), destination(home, file)
+    remedy = f"No backup was written. {RESTORE}"
+    with failing(f"write {file}"), snapshot(store, target.parent, remedy) as (copy, attempts):
+        _put(copy, target)
+    return attempts
+
+
+def destination(home: Path, file: Path) -> Path:
+    with failing(f"write {file}"):
+        check_writable(file)
+        target = file.resolve()
+        ours = target.name.startswith(FILE) or target.suffix == ".lock"
+        if (ours and target.parent == home.resolve()) or target == (home / FILE).resolve():
+            raise InputError(f"{file} belongs to the live store. Name another file.")
+        if _wal(target).exists() or (target.exists() and not target.is_file()):
+            raise InputError(f"{file} is a database in use, or not a plain file. Name another.")
+    return target
+
+
+def require_backup(file: Path) -> None:
+    if not file.is_file():
+        raise InputError(f"{file} is not a file. Name one that `memkernel backup` wrote.")
+    try:
+        check(file, UNCHANGED)
+    except MemkernelError as error:
+        raise InputError(str(error)) from error
+
+
+def restore(home: Path, file: Path) -> tuple[int, Path | None]:
+    """Returns the number of attempts restored, and where the old store is kept."""
+    store, kept = home / FILE, None
+    with failing(f"restore {file} to {home}"):
+        if store.exists() and file.exists() and file.samefile(store):
+            raise InputError(f"{file} is the live store. Name a backup.")
+        require_backup(file)
+        home.mkdir(parents=True, exist_ok=True)
+        # Whoever opens the store meanwhile waits for memory.lock, and then finds the new one.
+        with (
+            FileLock(home / "memory.lock"),
+            alone(home, "restore"),
+            snapshot(file, home, UNCHANGED) as (copy, attempts),
+        ):
+            if store.exists():
+                kept = _keep(store)
+                shutil.copymode(store, copy)
+            with suppress(PermissionError):  # Root may be restoring for the service's user.
+                owner = (store if kept else home).stat()
+                os.chown(copy, owner.st_uid, owner.st_gid)
+            # What is left of the old store would be taken for part of the new one.
+            shutil.rmtree(home / "index", ignore_errors=True)
+            for suffix in ("-wal", "-shm", "-journal"):
+                Path(f"{store.resolve()}{suffix}").unlink(missing_ok=True)
+            _put(copy, store.resolve())
+    return attempts, kept
+
+
+@contextmanager
+def alone(home: Path, command: str) -> Iterator[None]:
+    """Refuses if another process has the store open, and keeps a server from starting.
+
+    Enter it with no connection open: closing any handle on a file drops this process's locks on it.
+    """
+    with failing(f"lock {home}"):
+        try:
+            held = FileLock(home / "serve.lock").acquire(blocking=False)
+        except Timeout:
+            raise MemkernelError(f"A server is using {home}. Stop it, then {command}.") from None
+    with held:
+        store = home / FILE
+        with failing(f"lock {store}"), suppress(FileNotFoundError), store.open("r+b") as file:
+            try:  # In WAL mode even an idle connection holds a shared lock on the file.
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                raise MemkernelError(
+                    f"Another process, such as `memkernel mcp` or a run, has {store} open. "
+                    f"Stop it, then {command}."
+                ) from None
+        yield
+
+
+def _check(store: sqlite3.Connection, path: Path, remedy: str) -> tuple[str, int]:
+    def column(query: str, *values: str) -> list[str]:
+        return [row[0] for row in store.execute(query, values)]
+
+    store.execute("BEGIN")
+    tables = set(column("SELECT name FROM sqlite_master"))
+    ours = tables >= {"alembic_version", "clock", "attempts", "motifs"}
+    revision = max(column("SELECT version_num FROM alembic_version") if ours else [], default="")
+    if not revision:
+        raise MemkernelError(f"{path} is not a memkernel store. {remedy}")
+    if revision > REVISION:
+        raise MemkernelError(
+            f"{path} was written by a newer memkernel (schema {revision}; this one reads "
+            f"{REVISION}). Upgrade memkernel."
+        )
+    faults = [fault for fault in column("PRAGMA integrity_check(1)") if fault != "ok"]
+    for name, table in Row.metadata.tables.items() if revision == REVISION else ():
+        present = column("SELECT name FROM pragma_table_info(?)", name)
+        faults += [f"{name}.{c.name} is missing" for c in table.columns if c.name not in present]
+    if not faults:
+        orphans = column("SELECT * FROM pragma_foreign_key_check LIMIT 1")
+        faults = [f"a row of {name} refers to one that is missing" for name in orphans]
+    if faults:
+        raise MemkernelError(f"{path} is damaged: {faults[0].splitlines()[-1]}. {remedy}")
+    return revision, int(column("SELECT count(*) FROM attempts")[0])
+
+
+@contextmanager
+def _reading(path: Path, remedy: str) -> Iterator[sqlite3.Connection]:
+    try:
+        uri = f"{path.absolute().as_uri()}?mode=ro"
+        with closing(sqlite3.connect(uri, uri=True, timeout=30)) as store:
+            yield store
+    except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_DAMAGE:
+            remedy = "Check permissions and free disk space, and try again."
+        raise MemkernelError(f"Cannot use {path}: {error}. {remedy}") from error
+
+
+@contextmanager
+def snapshot(source: Path, folder: Path, remedy: str) -> Iterator[tuple[Path, int]]:
+    """A checked, private snapshot, in the folder that it will be renamed within."""
+    with TemporaryDirectory(prefix=".memkernel-", dir=folder) as scratch:
+        path = Path(scratch, FILE)
+        path.touch(0o600)
+        with _reading(source, remedy) as store, closing(sqlite3.connect(path)) as copy:
+            store.backup(copy)  # In one step: between steps, each write would restart it.
+            copy.execute("PRAGMA journal_mode=DELETE")  # One file, legible on read-only media.
+            attempts = _check(copy, source, remedy)[1]
+        yield path, attempts
+
+
+def _keep(store: Path) -> Path:
+    """Copies bytes, because a store that is being replaced is often one that SQLite cannot read."""
+    kept = store.with_name(f"replaced-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}.db")
+    for source, target in ((store, kept), (_wal(store.resolve()), _wal(kept))):
+        if source is store or (source.exists() and source.stat().st_size):
+            target.touch(0o600)
+            shutil.copyfile(source, target)
+            _sync(target, target.parent)
+    # So that the store is whole without its log, should we be killed after deleting that.
+    with suppress(sqlite3.Error), closing(sqlite3.connect(store)) as old:
+        old.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return kept
+
+
+def _wal(store: Path) -> Path:
+    return Path(f"{store}-wal")
+
+
+def _put(copy: Path, target: Path) -> None:
+    _sync(copy)
+    copy.replace(target)
+    _sync(target.parent)
+
+
+def _sync(*paths: Path) -> None:
+    for path in paths:
+        handle = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
+@contextmanager
+def failing(action: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MemkernelError(
+            f"Cannot {action}: {error.strerror}. Check permissions and free disk space."
+        ) from error

@@ -1,0 +1,93 @@
+"""Opens the database, and begins its transactions."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+from sqlalchemy.exc import SQLAlchemyError
+
+from memkernel.errors import BusyError, InputError
+from memkernel.settings import Settings
+from memkernel.store import schema
+from memkernel.store.backend import WAIT_SECONDS, Backend, Mode
+from memkernel.store.sqlite import WRITABLE, Sqlite
+from memkernel.store.transaction import Transaction
+
+
+class Database:
+    """The one at `url`, or else the one in the data folder. An older store is migrated."""
+
+    def __init__(self, home: Path, url: str | None = None) -> None:
+        self.home = home
+        self.backend: Backend = _postgres(url) if url else Sqlite(home)
+        self.name, self.shared = self.backend.name, bool(url)
+        self._writer = threading.Lock()  # Fairer and quicker than SQLite's sleep and retry.
+        self._closed = False
+        try:
+            home.mkdir(parents=True, exist_ok=True)
+            # SQLite does not wait for its turn when two processes switch a new file to WAL.
+            with FileLock(home / "memory.lock"):
+                with self.read() as db:
+                    current = schema.is_current(db, self.name)
+                if not current:
+                    with self.write(wait=schema.WAIT_SECONDS) as db:
+                        schema.upgrade(db)
+        except OSError as error:
+            raise InputError(
+                f"Cannot use {home} as the data folder: {error.strerror}. {WRITABLE}"
+            ) from error
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Database":
+        return cls(settings.home, settings.database_url)
+
+    def read(self) -> AbstractContextManager[Transaction]:
+        """One consistent snapshot. It never waits for a writer."""
+        return self._transaction("read")
+
+    def write(
+        self, reporter: str = "local", wait: float = WAIT_SECONDS
+    ) -> AbstractContextManager[Transaction]:
+        """All or nothing, one writer at a time. Parse and embed before this, never inside it."""
+        return self._transaction("write", reporter, wait)
+
+    def write_aside(self, wait: float = WAIT_SECONDS) -> AbstractContextManager[Transaction]:
+        """For rows that need no seq. On PostgreSQL it does not wait for other writers."""
+        return self._transaction("aside", wait=wait)
+
+    def close(self) -> None:
+        self._closed = True
+        self.backend.engine.dispose()
+
+    @contextmanager
+    def _transaction(
+        self, mode: Mode, reporter: str = "local", wait: float = WAIT_SECONDS
+    ) -> Iterator[Transaction]:
+        if self._closed:
+            raise InputError("This Memory has been closed. Open a new one.")
+        with ExitStack() as stack:
+            if mode == "write" or (mode == "aside" and not self.shared):
+                if not self._writer.acquire(timeout=wait):
+                    raise BusyError(f"Another writer has held {self.name} for {wait:g} s.")
+                stack.callback(self._writer.release)
+            try:
+                connection = stack.enter_context(self.backend.engine.connect())
+                self.backend.begin(connection, mode, wait)
+                yield (db := Transaction(connection, self.home, reporter))
+                db.commit()
+            except SQLAlchemyError as error:
+                if explained := self.backend.explain(error):
+                    raise explained from error
+                raise
+
+
+def _postgres(url: str) -> Backend:
+    try:
+        from memkernel.store.postgres import Postgres
+    except ImportError as error:
+        raise InputError(
+            f"MEMKERNEL_DATABASE_URL needs the extra memkernel[postgres]: {error}."
+        ) from error
+    return Postgres(url)

@@ -1,0 +1,91 @@
+"""Reads the whole memory as a stream of entries, which are the lines of an export."""
+
+from collections.abc import Iterable, Iterator
+from heapq import merge
+
+from sqlalchemy import exists
+from sqlmodel import col, select
+
+from memkernel.records import FoundKernel, Report
+from memkernel.records.entries import (
+    AttemptEntry,
+    Entry,
+    ExampleEntry,
+    FactEntry,
+    KernelEntry,
+    MotifEntry,
+    SuggestionEntry,
+    TaskEntry,
+    Version,
+)
+from memkernel.store.attempts import WHOLE
+from memkernel.store.tables import (
+    AttemptRow,
+    CreditRow,
+    ExampleRow,
+    FactRow,
+    FoundRow,
+    MotifRow,
+    SuggestionRow,
+    TaskRow,
+    VersionRow,
+)
+from memkernel.store.transaction import Transaction
+
+
+def read(db: Transaction) -> Iterator[Entry]:
+    for motif in db.stream(select(MotifRow).order_by(col(MotifRow.seq))):
+        rows = sorted(db.among(VersionRow, VersionRow.motif, [motif.id]), key=lambda r: r.version)
+        versions = tuple(
+            Version(created=r.created, reporter=r.reporter, lesson=r.body) for r in rows
+        )
+        yield MotifEntry(type="motif", id=motif.id, versions=versions, withdrawn=motif.withdrawn)
+    for row in db.stream(select(FoundRow).order_by(col(FoundRow.seq))):
+        yield KernelEntry(type="kernel", kernel=FoundKernel(**row.body, id=row.id))
+    own = (col(AttemptRow.task_key) == TaskRow.key) & (col(AttemptRow.task) == TaskRow.id)
+    untried = select(TaskRow.body).where(~exists().where(own))
+    for row in db.stream(untried.order_by(col(TaskRow.seq))):
+        yield TaskEntry(type="task", task=row.body)
+    for row in db.stream(select(SuggestionRow).order_by(col(SuggestionRow.created))):
+        fields = {name: value for name, value in row._mapping.items() if name != "project"}
+        yield SuggestionEntry(type="suggestion", **fields)
+    # In their true order, since an attempt is read against its parent as that stood at the time.
+    for _, entry in merge(_attempts(db), _facts(db), key=lambda pair: pair[0]):
+        yield entry
+    for row in db.stream(select(ExampleRow).order_by(col(ExampleRow.seq))):
+        yield ExampleEntry(
+            type="example", id=row.id, motif=row.motif, attempt=row.attempt, example=row.body
+        )
+
+
+def credited(db: Transaction, attempts: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    """The motifs that each attempt was found to apply."""
+    found = dict.fromkeys(attempts, tuple[str, ...]())
+    for credit in db.among(CreditRow, CreditRow.attempt, found):
+        if credit.finding != "ignored":
+            found[credit.attempt] = tuple(sorted([*found[credit.attempt], *credit.named]))
+    return found
+
+
+def _attempts(db: Transaction) -> Iterator[tuple[int, Entry]]:
+    for page in db.stream(WHOLE.order_by(col(AttemptRow.seq))).partitions():
+        motifs = credited(db, (row.id for row in page))
+        for row in page:
+            entry = AttemptEntry(
+                type="attempt",
+                id=row.id,
+                created=row.created,
+                reporter=row.reporter,
+                trust=row.reported_trust,
+                stage=row.stage,
+                report=Report(**row.report, task=row.body, source=row.source, params=row.params),
+                standing=row.standing,
+                credited=motifs[row.id],
+            )
+            yield row.seq, entry
+
+
+def _facts(db: Transaction) -> Iterator[tuple[int, Entry]]:
+    for row in db.stream(select(FactRow).order_by(col(FactRow.seq))):
+        fields = dict(row._mapping)
+        yield fields.pop("seq"), FactEntry(type="fact", **fields)
