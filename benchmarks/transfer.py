@@ -55,7 +55,7 @@ def from_copy(problem: Problem, home: Path, budget: int, together: bool = True) 
             return optimise(problem, memory, budget, together)
 
 
-def run_all(halves: Sequence[list[Problem]], seeds: int, budget: int) -> tuple[Runs, list[Row]]:
+def repeated(halves: Sequence[list[Problem]], seeds: int, budget: int) -> tuple[Runs, list[Row]]:
     runs: Runs = defaultdict(lambda: defaultdict(list))
     directions = (halves, halves[::-1])
     with tempfile.TemporaryDirectory() as empty:
@@ -148,7 +148,7 @@ def main() -> None:
         halves = [covered([p for p in paths if number_of(p) in half], timings) for half in HALVES]
         if not all(halves) or min(args.seeds, args.budget) < 1:
             parser.error("give at least one seed, one attempt, and one problem of each half")
-        runs, orders = run_all(halves, args.seeds, args.budget)
+        runs, orders = repeated(halves, args.seeds, args.budget)
     groups = {"first half": halves[0], "second half": halves[1], "all": halves[0] + halves[1]}
     results = {name: summarise(runs, tests, args.budget) for name, tests in groups.items()}
     for name, summary in results.items():

@@ -1,12 +1,13 @@
 """`Client`: a memory's operations, over HTTP. It imports neither torch nor the database."""
 
+import io
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, Self, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urlencode
+from urllib.request import getproxies, proxy_bypass
 
-import httpx
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 from tenacity import (
@@ -16,6 +17,9 @@ from tenacity import (
     stop_before_delay,
     wait_exponential,
 )
+from urllib3 import BaseHTTPResponse, PoolManager, ProxyManager, make_headers
+from urllib3.exceptions import HTTPError
+from urllib3.util import parse_url
 
 from memkernel.errors import (
     ConflictError,
@@ -78,10 +82,10 @@ class Client:
             raise InputError("set MEMKERNEL_URL to the service, such as http://localhost:8700")
         if not (token and token.isascii() and token.isprintable()):
             raise ForbiddenError("set MEMKERNEL_TOKEN; an admin makes one with `token create`")
-        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         try:
-            self._http = httpx.Client(base_url=f"{self.url}/v1", headers=headers, timeout=timeout)
-        except httpx.InvalidURL as error:
+            self._http = _connections(self.url, timeout)
+        except ValueError as error:
             raise InputError(f"MEMKERNEL_URL is not a URL: {error}") from None
 
     def __enter__(self) -> Self:
@@ -91,7 +95,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._http.clear()
 
     @takes(Ask, positional=1)
     def suggest(self, ask: Ask) -> Suggestion:
@@ -174,10 +178,11 @@ class Client:
         return self._call(dict[str, str], "GET", "/cursors", location=location)
 
     def export(self) -> Iterator[Entry]:
-        response = self._send("GET", "/export", None, {}, stream=True)
+        response: Any = self._send("GET", "/export", None, {}, stream=True)
+        response.auto_close = False  # Otherwise the reader would fail at the end.
         try:
-            yield from map(_adapter(Entry).validate_json, response.iter_lines())
-        except (httpx.HTTPError, ValidationError) as error:
+            yield from map(_adapter(Entry).validate_json, io.BufferedReader(response))
+        except (HTTPError, ValidationError) as error:
             raise MemkernelError(f"the export from {self.url} was cut off; try again") from error
         finally:
             response.close()
@@ -222,43 +227,59 @@ class Client:
         response = self._send(method, path, body, query)
         try:
             # A newer service may say more than this client knows.
-            found: T = _adapter(kind).validate_json(response.content, extra="ignore")
+            found: T = _adapter(kind).validate_json(response.data, extra="ignore")
         except ValidationError as error:
             raise MemkernelError(f"{self.url} does not answer as memkernel does") from error
         return found
 
     def _send(
         self, method: str, path: str, body: Any, query: dict[str, Any], stream: bool = False
-    ) -> httpx.Response:
+    ) -> BaseHTTPResponse:
         content = None if body is None else to_json(body)
-        request = self._http.build_request(method, path, content=content, params=query)
+        url = f"{self.url}/v1{path}{'?' * bool(query)}{urlencode(query)}"
         patient = stop_before_delay(self.patience)
         retrying = Retrying(stop=patient, wait=_wait, retry=_IF_PASSING, reraise=True)
-        return retrying(self._send_once, request, stream)
+        return retrying(self._send_once, method, url, content, stream)
 
-    def _send_once(self, request: httpx.Request, stream: bool) -> httpx.Response:
+    def _send_once(
+        self, method: str, url: str, body: bytes | None, stream: bool
+    ) -> BaseHTTPResponse:
         try:
-            if (response := self._http.send(request, stream=stream)).is_success:
-                return response
-            response.read()
-        except httpx.HTTPError as error:
-            cause = str(error) or type(error).__name__
-            raise UnavailableError(f"cannot reach {self.url}: {cause}") from None
-        if response.status_code in _PASSING:
+            response = self._http.urlopen(
+                method, url, False, body=body, headers=self._headers, preload_content=not stream
+            )
+        except HTTPError as error:
+            raise UnavailableError(f"cannot reach {self.url}: {error.__cause__ or error}") from None
+        if response.status < 300:
+            return response
+        if response.status in _PASSING:
             asked = response.headers.get("retry-after", "")
             raise UnavailableError(
                 str(self._error(response)), int(asked) if asked.isdecimal() else 0
             )
         raise self._error(response)
 
-    def _error(self, response: httpx.Response) -> MemkernelError:
+    def _error(self, response: BaseHTTPResponse) -> MemkernelError:
         try:
-            problem = Problem.model_validate_json(response.content, extra="ignore")
+            problem = Problem.model_validate_json(response.data, extra="ignore")
         except ValidationError:
-            return MemkernelError(f"{self.url} answered {response.status_code}, not as memkernel")
-        if response.status_code >= 429:
+            return MemkernelError(f"{self.url} answered {response.status}, not as memkernel")
+        if response.status >= 429:
             return MemkernelError(problem.error)
         return _ERRORS.get(problem.code, InputError)(problem.error, problem.field)
+
+
+def _connections(url: str, timeout: float) -> PoolManager:
+    """Through the proxy that the environment names, if any."""
+    address, proxies = parse_url(url), getproxies()
+    options: dict[str, Any] = {"timeout": timeout, "retries": False, "maxsize": 32}
+    proxy = proxies.get(str(address.scheme)) or proxies.get("all")
+    if not proxy or proxy_bypass(address.netloc or ""):
+        return PoolManager(**options)
+    login = make_headers(proxy_basic_auth=unquote(parse_url(proxy).auth or "") or None)
+    return ProxyManager(
+        proxy if "://" in proxy else f"http://{proxy}", proxy_headers=login, **options
+    )
 
 
 def _wait(state: RetryCallState) -> float:

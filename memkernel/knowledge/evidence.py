@@ -23,7 +23,6 @@ _ADD_WINS = (
     .filter_by(id=bindparam("motif"))
     .values(wins=col(MotifRow.wins) + bindparam("n"))
 )
-_ON_TASK = select(MotifTaskRow.number).filter_by(motif=bindparam("m"), task_key=bindparam("t"))
 
 
 @dataclass
@@ -73,7 +72,9 @@ def _count(db: Transaction, credits: Iterable[tuple[Recorded, Json]], step: int)
         if finding in _DECISIVE:
             tasks[motif, recorded.row.task_key] += step
     for (motif, task), added in tasks.items():
-        had = db.value(_ON_TASK, m=motif, t=task) or 0
+        had = sum(
+            row.number for row in db.among(MotifTaskRow, MotifTaskRow.task_key, [task], motif=motif)
+        )
         if change := (had + added > 0) - (had > 0):
             totals[motif, "task", "", "", ""] += change
     rows = [dict(zip(_COUNTED_BY, key, strict=True), number=n) for key, n in totals.items()]
@@ -81,7 +82,7 @@ def _count(db: Transaction, credits: Iterable[tuple[Recorded, Json]], step: int)
     rows = [{"motif": motif, "task_key": task, "number": n} for (motif, task), n in tasks.items()]
     db.upsert(MotifTaskRow, rows, "number", add=True)
     # This also tells readers that they must read the motif again.
-    db.run_all(_ADD_WINS, [{"motif": motif, "n": n} for motif, n in wins.items()])
+    db.repeated(_ADD_WINS, [{"motif": motif, "n": n} for motif, n in wins.items()])
 
 
 def counts(db: Transaction, ids: Iterable[str]) -> dict[str, Counts]:

@@ -1,6 +1,7 @@
 """Which motifs an attempt speaks for, and the wording of any new one. Nothing here parses."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,11 +25,12 @@ class Recorded:
     row: AttemptRow
     attempt: Attempt
     parent: Attempt | None
+    parent_tags: Sequence[str]
     change: Change
 
     @cached_property
     def situation(self) -> Situation:
-        return Situation.before(self.attempt, self.parent, self.change.tags)
+        return Situation.before(self.attempt, self.parent, self.parent_tags)
 
     @cached_property
     def tuned(self) -> list[str]:

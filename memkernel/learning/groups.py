@@ -82,7 +82,7 @@ def _shift(db: Transaction, new: dict[str, Json], added: Sequence[_Added], step:
             unlisted += ({"s": one, "g": id} for one in group["scopes"])
     db.upsert(GroupRow, list(groups.values()), *_SUMS)
     db.insert(ScopeRow, listed)
-    db.run_all(_UNLIST, unlisted)
+    db.repeated(_UNLIST, unlisted)
     blocks.add(db, terms)
 
 

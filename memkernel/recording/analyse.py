@@ -1,48 +1,53 @@
 """Step one of recording: reads the sources. It takes no lock and writes nothing."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from memkernel.code.tags import kernel_tags
 from memkernel.identity.code import fingerprint, template
 from memkernel.identity.ids import digest
-from memkernel.identity.tasks import task_keys
 from memkernel.knowledge import motifs
 from memkernel.knowledge.changes import read_change, with_motifs
+from memkernel.knowledge.situation import Situation
 from memkernel.recording.arrivals import Arrival, Lookup
 from memkernel.records import Change, Kernel, Report
 from memkernel.store import attempts
 from memkernel.store.database import Database
 from memkernel.store.tables import MotifRow
 
-# Like `map`. The service passes one that shares a large batch among other processes.
-Mapper = Callable[[Callable[..., Any], Sequence["Pair"]], Iterable[Any]]
 NO_CHANGE = Change()
 
 
-class Pair(NamedTuple):
-    parent: Kernel | None  # None if there is no source in the same language to compare with.
-    child: Kernel
+class Job(NamedTuple):
+    kernel: Kernel
+    parent: Kernel | None  # None if there is nothing to compare it with.
     explain: bool
 
 
 class Analysis(NamedTuple):
-    task_key: str
     code: str | None
     template: str
+    tags: list[str]
     change: Change
+    parent_tags: frozenset[str] = frozenset()  # Only where the change adds a technique.
+
+
+# Like `map`. The service passes one that shares a large batch among other processes.
+Mapper = Callable[[Callable[[Job], Analysis], Sequence[Job]], Iterable[Analysis]]
 
 
 def analyse(
     database: Database, arrivals: Sequence[Arrival], mapper: Mapper = map
 ) -> dict[str, Analysis]:
-    """By the id of each arrival that has not been recorded yet."""
+    """By the id of each arrival. Those that have been recorded already may be left out."""
+    if not any(arrival.report.source for arrival in arrivals):
+        return analyse_against(database, [(arrival, None) for arrival in arrivals])
     new = []
     with database.read() as db:
         lookup = Lookup(db, arrivals)
         for arrival in arrivals:
             if not lookup.earlier(arrival):
-                parent = lookup.rows.get(lookup.parent(arrival) or "")
-                new.append((arrival, parent))
+                new.append((arrival, lookup.rows.get(lookup.parent(arrival) or "")))
                 lookup.add(arrival, arrival.report)
     views = [(a, p if p is None or isinstance(p, Report) else attempts.view(p)) for a, p in new]
     return analyse_against(database, views, mapper)
@@ -52,39 +57,39 @@ def analyse_against(
     database: Database, new: Sequence[tuple[Arrival, Report | None]], mapper: Mapper = map
 ) -> dict[str, Analysis]:
     """Takes each arrival with its parent."""
-    read = list(mapper(_read, [_pair(arrival, parent) for arrival, parent in new]))
+    found = list(mapper(_read, [_job(arrival, parent) for arrival, parent in new]))
     known = []
-    if techniques := {name for *_, change in read for name in change.techniques}:
+    if techniques := {name for one in found for name in one.change.techniques}:
         with database.read() as db:
             rows = db.among(motifs.STANDING, MotifRow.technique, techniques)
         known = [motifs.view(row) for row in rows if row.origin != "attempt"]
     analyses = {}
-    for (arrival, parent), (code, numberless, change) in zip(new, read, strict=True):
+    for (arrival, parent), analysis in zip(new, found, strict=True):
+        change = analysis.change
         if parent and change.techniques:
-            change = with_motifs(change, parent, arrival.report, known)
+            situation = Situation.before(arrival.report, parent, analysis.parent_tags)
+            change = with_motifs(change, parent.kernel, situation, known)
         if change.edited and arrival.credited:
             change = change.model_copy(update={"credited": arrival.credited})
-        analyses[arrival.id] = Analysis(
-            task_keys(arrival.report.task).key, code, numberless, change
-        )
+        analyses[arrival.id] = analysis._replace(change=change)
     return analyses
 
 
-def _pair(arrival: Arrival, parent: Report | None) -> Pair:
+def _job(arrival: Arrival, parent: Report | None) -> Job:
     child = arrival.report
-    if not (parent and parent.source and parent.language == child.language):
-        return Pair(None, child.kernel, False)
+    alike = parent and parent.language == child.language and parent.source != child.source
+    if not (alike and parent and parent.source and child.source):
+        return Job(child.kernel, None, False)
     explain = not child.applied and arrival.stage_after(parent) == "refine"
-    return Pair(parent.kernel, child.kernel, explain)
+    return Job(child.kernel, parent.kernel, explain)
 
 
-def _read(pair: Pair) -> tuple[str | None, str, Change]:
-    parent, child, explain = pair
+def _read(job: Job) -> Analysis:
+    kernel, parent, explain = job
+    source, language = kernel.source, kernel.language
     # With neither source nor params, nothing says that two attempts ran the same kernel.
-    known = child.source or child.params
-    code = digest(child.language, fingerprint(child.source), child.params) if known else None
-    return (
-        code,
-        template(child.source),
-        read_change(parent, child, explain) if parent else NO_CHANGE,
-    )
+    code = digest(language, fingerprint(source), kernel.params) if source or kernel.params else None
+    tags = sorted(kernel_tags(source, language)) if source else []
+    change = read_change(parent, kernel, explain) if parent else NO_CHANGE
+    before = kernel_tags(parent.source, language) if parent and change.techniques else frozenset()
+    return Analysis(code, template(source), tags, change, before)

@@ -6,7 +6,7 @@ from typing import Any
 
 from memkernel.errors import ConflictError
 from memkernel.identity.ids import digest
-from memkernel.identity.tasks import task_id
+from memkernel.identity.tasks import task_id, task_keys
 from memkernel.knowledge.lessons import Recorded
 from memkernel.recording import standing
 from memkernel.recording.analyse import NO_CHANGE, Analysis
@@ -38,7 +38,7 @@ def append(
     def view(id: str) -> Attempt:
         return views.get(id) or views.setdefault(id, attempts.view(lookup.rows[id]))
 
-    found, new = [], []
+    found, new, kernels = [], [], []
     for arrival in arrivals:
         earlier = lookup.earlier(arrival)
         found.append(earlier or arrival.id)
@@ -55,12 +55,14 @@ def append(
         # Two memories may each have given one key to an attempt of their own.
         taken = (arrival.reporter, arrival.report.key) in lookup.keyed
         columns = content | {"seq": db.tick(), "key": None if taken else arrival.report.key}
-        new.append(_new(arrival, view(parent) if parent else None, analyses[arrival.id], columns))
-        views[arrival.id] = new[-1].attempt
-        lookup.add(arrival, new[-1].row)
-    db.insert(
-        KernelRow, [_kernel(one.attempt) | {"id": one.row.kernel} for one in new], skip_known=True
-    )
+        analysis = analyses[arrival.id]
+        before, tags = (view(parent), lookup.rows[parent].tags) if parent else (None, ())
+        attempt, row = _new(arrival, before, analysis, columns)
+        new.append(Recorded(row, attempt, before, tags, analysis.change))
+        kernels.append(_kernel(attempt) | {"id": row.kernel, "tags": analysis.tags})
+        views[arrival.id] = attempt
+        lookup.add(arrival, SimpleNamespace(**vars(row), tags=analysis.tags))
+    db.insert(KernelRow, kernels, skip_known=True)
     db.insert(AttemptRow, [vars(one.row) for one in new])
     store_changes(db, new)
     return list(map(view, found)), new
@@ -115,7 +117,9 @@ def _require_same(old: AttemptRow, content: Json) -> None:
         )
 
 
-def _new(arrival: Arrival, parent: Attempt | None, analysis: Analysis, columns: Json) -> Recorded:
+def _new(
+    arrival: Arrival, parent: Attempt | None, analysis: Analysis, columns: Json
+) -> tuple[Attempt, AttemptRow]:
     report, stage = arrival.report, arrival.stage_after(parent)
     given: Json = {"id": arrival.id, "created": arrival.created, "reporter": arrival.reporter}
     attempt = Attempt(
@@ -132,8 +136,8 @@ def _new(arrival: Arrival, parent: Attempt | None, analysis: Analysis, columns: 
         stage=stage,
         reported_trust=arrival.trust,
         comparable=arrival.comparable,
-        task_key=analysis.task_key,
+        task_key=task_keys(report.task).key,
         code=analysis.code,
         template=analysis.template,
     )
-    return Recorded(row, attempt, parent, analysis.change)
+    return attempt, row

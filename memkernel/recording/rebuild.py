@@ -4,12 +4,13 @@ The setting `rebuild` says how far it has come. So a rebuild that is killed goes
 is next opened, and several processes that open it at once do no step twice.
 """
 
+from dataclasses import replace
+
 from sqlalchemy import delete, update
 from sqlmodel import col, select
 
 from memkernel.knowledge import merging
 from memkernel.knowledge.duplicates import duplicate_key
-from memkernel.knowledge.lessons import Recorded
 from memkernel.learning import groups
 from memkernel.recording.analyse import analyse_against
 from memkernel.recording.append import store_changes
@@ -25,6 +26,7 @@ from memkernel.store.tables import (
     ChangeRow,
     CreditRow,
     EvidenceRow,
+    KernelRow,
     MotifRow,
     MotifTaskRow,
     SettingRow,
@@ -71,7 +73,8 @@ def _begin(database: Database) -> None:
 
 
 def _learn_page(database: Database, progress: str) -> None:
-    later = attempts.WHOLE.where(AttemptRow.seq > int(progress)).order_by(col(AttemptRow.seq))
+    seq = col(AttemptRow.seq)
+    later = attempts.WHOLE.where(seq > int(progress)).order_by(seq)
     with database.read() as db:
         rows = db.rows(later.limit(_PAGE))
         parents = attempts.views(db, (row.parent for row in rows))
@@ -88,12 +91,14 @@ def _learn_page(database: Database, progress: str) -> None:
         if not rows:
             db.delete(SettingRow, SettingRow.name, [_PROGRESS])
             return
-        for id, (task_key, code, template, _) in analyses.items():
-            db.update(AttemptRow, id, task_key=task_key, code=code, template=template)
-        recorded = [
-            Recorded(one.row, one.attempt, one.parent, analyses[one.row.id].change)
-            for one in restate(db, ids)
-        ]
+        for row in rows:
+            found, task_key = analyses[row.id], db.one(TaskRow, row.task).key
+            db.update(
+                AttemptRow, row.id, task_key=task_key, code=found.code, template=found.template
+            )
+            if found.tags != row.tags:
+                db.update(KernelRow, row.kernel, tags=found.tags)
+        recorded = [replace(one, change=analyses[one.row.id].change) for one in restate(db, ids)]
         store_changes(db, recorded)
         db.delete(CreditRow, CreditRow.attempt, ids)
         learn(db, recorded, new_examples=False)

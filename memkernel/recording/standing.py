@@ -20,7 +20,9 @@ def restate(db: Transaction, ids: Iterable[str]) -> list[Recorded]:
     """Derives the standing of stored attempts again, parents first."""
     rows = sorted(db.among(attempts.WHOLE, AttemptRow.id, ids), key=lambda row: row.seq)
     ids = [row.id for row in rows]
-    views = attempts.views(db, (row.parent for row in rows))
+    parents = db.among(attempts.WHOLE, AttemptRow.id, (row.parent for row in rows))
+    views = {row.id: attempts.view(row) for row in parents}
+    tags = {row.id: row.tags for row in parents}
     changes = {row.attempt: row.body for row in db.among(ChangeRow, ChangeRow.attempt, ids)}
     facts: dict[str, list[FactRow]] = {id: [] for id in ids}
     for fact in sorted(db.among(FactRow, FactRow.subject, ids), key=lambda fact: fact.seq):
@@ -36,7 +38,8 @@ def restate(db: Transaction, ids: Iterable[str]) -> list[Recorded]:
         views[row.id], columns = derive(attempts.view(row), rival, facts[row.id])
         db.update(AttemptRow, row.id, **columns)
         vars(row).update(columns)
-        restated.append(Recorded(row, views[row.id], parent, Change(**changes.get(row.id, {}))))
+        change = Change(**changes.get(row.id, {}))
+        restated.append(Recorded(row, views[row.id], parent, tags.get(row.parent, ()), change))
     return restated
 
 

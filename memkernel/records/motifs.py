@@ -19,7 +19,6 @@ from memkernel.records.base import (
 class Change(Record):
     """What was read from the sources of a parent and its child."""
 
-    tags: tuple[str, ...] = Field(default=(), description="Those of the parent's source.")
     edited: bool = Field(default=False, description="More than the values of params changed.")
     before: str = ""
     after: str = ""

@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from datetime import UTC, datetime
 
-from sqlalchemy import bindparam, update
+from sqlalchemy import update
 from sqlmodel import col, select
 
 from memkernel.errors import ConflictError, NotFoundError
@@ -12,7 +12,7 @@ from memkernel.records.service import Issued, Role, Token
 from memkernel.store.database import Database
 from memkernel.store.tables import JobRow, TokenRow
 
-_HOLDER = select(TokenRow.name, TokenRow.role).filter_by(hash=bindparam("hash"), revoked=None)
+_HOLDER = select(TokenRow.name, TokenRow.role).filter_by(revoked=None)
 
 
 def _hash(secret: str) -> str:
@@ -62,5 +62,5 @@ class Tokens:
 
     def holder(self, secret: str) -> Token | None:
         with self._database.read() as db:
-            rows = db.rows(_HOLDER, hash=_hash(secret))
+            rows = db.among(_HOLDER, TokenRow.hash, [_hash(secret)])
         return Token(name=rows[0].name, role=rows[0].role) if rows else None

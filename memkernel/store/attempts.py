@@ -13,6 +13,7 @@ from memkernel.store.transaction import Transaction
 
 WHOLE = (
     select(AttemptRow, KernelRow.source, KernelRow.params, TaskRow.body)
+    .add_columns(col(KernelRow.tags))
     .join_from(AttemptRow, KernelRow)
     .join_from(AttemptRow, TaskRow)
 )

@@ -5,7 +5,6 @@ from typing import Any, Literal, Protocol
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 from sqlalchemy import Connection, Engine
-from sqlalchemy.exc import SQLAlchemyError
 
 from memkernel.errors import MemkernelError
 
@@ -24,7 +23,7 @@ class Backend(Protocol):
     def begin(self, connection: Connection, mode: Mode, wait: float) -> None:
         """`wait` is how many seconds to wait for other writers."""
 
-    def explain(self, error: SQLAlchemyError) -> MemkernelError | None:
+    def explain(self, error: Exception) -> MemkernelError | None:
         """The error in words for a user, or None if it can only be a fault of ours."""
 
 

@@ -1,5 +1,6 @@
 """Opens the database, and begins its transactions."""
 
+import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -77,7 +78,7 @@ class Database:
                 self.backend.begin(connection, mode, wait)
                 yield (db := Transaction(connection, self.home, reporter))
                 db.commit()
-            except SQLAlchemyError as error:
+            except (SQLAlchemyError, sqlite3.Error) as error:
                 if explained := self.backend.explain(error):
                     raise explained from error
                 raise

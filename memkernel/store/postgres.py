@@ -74,7 +74,7 @@ class Postgres:
             f"BEGIN ISOLATION LEVEL {level}{turn if mode == 'write' else ''}"
         )
 
-    def explain(self, error: exc.SQLAlchemyError) -> MemkernelError | None:
+    def explain(self, error: Exception) -> MemkernelError | None:
         if isinstance(error, exc.TimeoutError):
             return UnavailableError(f"All {_CONNECTIONS} connections to {self.name} are busy.")
         cause = getattr(error, "orig", None)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, create_engine, event
-from sqlalchemy.exc import SQLAlchemyError
 
 from memkernel.errors import BusyError, MemkernelError
 from memkernel.store.backend import WAIT_SECONDS, Mode, dumps, loads
@@ -46,17 +45,18 @@ class Sqlite:
         event.listen(self.engine, "connect", _set_pragmas)
 
     def begin(self, connection: Connection, mode: Mode, wait: float) -> None:
+        driver: Any = connection.connection.driver_connection
         if mode == "read" or wait == WAIT_SECONDS:
-            connection.exec_driver_sql("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
+            driver.execute("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
             return
-        connection.exec_driver_sql(f"PRAGMA busy_timeout={1000 * wait:.0f}")
+        driver.execute(f"PRAGMA busy_timeout={1000 * wait:.0f}")
         try:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            driver.execute("BEGIN IMMEDIATE")
         finally:
-            connection.exec_driver_sql(f"PRAGMA busy_timeout={1000 * WAIT_SECONDS}")
+            driver.execute(f"PRAGMA busy_timeout={1000 * WAIT_SECONDS}")
 
-    def explain(self, error: SQLAlchemyError) -> MemkernelError | None:
-        cause = getattr(error, "orig", None)
+    def explain(self, error: Exception) -> MemkernelError | None:
+        cause = getattr(error, "orig", error)
         if not (remedy := _REMEDIES.get(code := getattr(cause, "sqlite_errorcode", 0) & 0xFF)):
             return None
         kind = BusyError if code == sqlite3.SQLITE_BUSY else MemkernelError

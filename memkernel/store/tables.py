@@ -86,6 +86,7 @@ class KernelRow(Row, table=True):
     language: str
     source: str | None
     params: Json = Field(sa_type=JSON)
+    tags: list[str] = Field(sa_type=JSON)  # Read from the source, so that it is parsed only once.
 
 
 class FoundRow(Owned, table=True):

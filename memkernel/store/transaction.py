@@ -9,6 +9,7 @@ from sqlalchemy import Connection, bindparam, delete, inspect, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from memkernel.errors import InputError, NotFoundError
+from memkernel.store.prepared import prepared
 from memkernel.store.tables import (
     AttemptRow,
     ClockRow,
@@ -24,32 +25,38 @@ AnyRow = TypeVar("AnyRow", bound=Row)
 Named = TypeVar("Named", bound=AttemptRow | FoundRow | MotifRow | SuggestionRow)
 _MOST_BOUND = 10_000  # Values in one statement; each database has its limit.
 _PAGE = 1000
+_FEW = 4  # Up to so many values get a statement of their own, which is quicker than a list.
+_WANTED = [f"wanted{number}" for number in range(_FEW)]
 _CLOCK, _SET_CLOCK = select(ClockRow), update(ClockRow)
 
 
 class Transaction:
-    """Building a statement takes longer than running it, so the frequent ones are built once."""
-
     def __init__(self, connection: Connection, home: Path, reporter: str) -> None:
         self.connection, self.home, self.reporter = connection, home, reporter
         self._seq = 0
 
     def tick(self) -> int:
         """The next seq. Only `Database.write` may take one."""
-        self._seq = (self._seq or self.rows(_CLOCK)[0].seq) + 1
+        self._seq = (self._seq or self.repeated(_CLOCK, [{}])[0].seq) + 1
         return self._seq
 
     def commit(self) -> None:
         if self._seq:
-            self.run(_SET_CLOCK, seq=self._seq)
-        self.connection.commit()
+            self.repeated(_SET_CLOCK, [{"seq": self._seq}])
+        self.connection.connection.commit()
 
     def run(self, statement: Any, /, **values: Any) -> None:
         self.connection.execute(statement, values)
 
-    def run_all(self, statement: Any, rows: Sequence[Json]) -> None:
-        if rows:
-            self.connection.execute(statement, rows)
+    def repeated(self, statement: Any, rows: Sequence[Json]) -> Sequence[Any]:
+        """Runs a statement that was built once, and takes no list, with each set of values."""
+        if not rows:
+            return []
+        if (dialect := self.connection.dialect).name == "sqlite":
+            driver: Any = self.connection.connection.driver_connection
+            return prepared(statement, dialect, tuple(rows[0])).run(driver, rows)
+        result = self.connection.execute(statement, rows)
+        return result.all() if statement.is_select else []
 
     def rows(self, query: Any, /, **values: Any) -> Sequence[Any]:
         return self.connection.execute(query, values).all()
@@ -67,10 +74,12 @@ class Transaction:
     def among(self, what: Any, column: Any, values: Iterable[Any], /, **equal: Any) -> list[Any]:
         """The rows of a table, or of a query that was built once, with any of these values."""
         wanted = [value for value in set(values) if value is not None]
-        if len(wanted) == 1:  # The usual case. For a list, SQLAlchemy writes the SQL again.
-            return list(self.rows(_among(what, column, False, *equal), wanted=wanted[0], **equal))
+        if len(wanted) <= _FEW:
+            named = dict(zip(_WANTED, wanted, strict=False)) | equal
+            query = _among(what, column, len(wanted), *equal)
+            return list(self.repeated(query, [named] if wanted else []))
         parts = (wanted[at : at + _MOST_BOUND] for at in range(0, len(wanted), _MOST_BOUND))
-        query = _among(what, column, True, *equal)
+        query = _among(what, column, None, *equal)
         return [row for part in parts for row in self.rows(query, wanted=part, **equal)]
 
     def get(self, table: type[AnyRow], key: object) -> AnyRow | None:
@@ -95,20 +104,20 @@ class Transaction:
         return only(self.matches(table, prefix), noun, prefix, field)
 
     def insert(self, table: type[Row], rows: Sequence[Json], *, skip_known: bool = False) -> None:
-        self.run_all(_insert(table, self.connection.dialect.name, skip_known), rows)
+        self.repeated(_insert(table, self.connection.dialect.name, skip_known), rows)
 
     def upsert(
         self, table: type[Row], rows: Sequence[Json], *columns: str, add: bool = False
     ) -> None:
         """Where a row is there already, sets these columns of it, or adds to them."""
-        self.run_all(_upsert(table, self.connection.dialect.name, columns, add), rows)
+        self.repeated(_upsert(table, self.connection.dialect.name, columns, add), rows)
 
     def update(self, table: type[Row], key: object, /, **values: Any) -> None:
-        self.run(_update(table), wanted=key, **values)
+        self.repeated(_update(table), [values | {"wanted": key}])
 
     def delete(self, table: type[Row], column: Any, values: Iterable[Any]) -> None:
         rows = [{"wanted": value} for value in values]
-        self.run_all(delete(table).where(column == bindparam("wanted")), rows)
+        self.repeated(_delete(table, column), rows)
 
     def setting(self, name: str) -> str | None:
         row = self.get(SettingRow, name)
@@ -135,11 +144,13 @@ def _key(table: Any) -> list[Any]:
 
 
 @cache
-def _among(what: Any, column: Any, several: bool, *equal: str) -> Any:
+def _among(what: Any, column: Any, count: int | None, *equal: str) -> Any:
     query = select(what) if isinstance(what, type) else what
-    wanted: Any = bindparam("wanted", expanding=several)
+    wanted: Any = (
+        bindparam("wanted", expanding=True) if count is None else [*map(bindparam, _WANTED[:count])]
+    )
     conditions = (column.table.c[name] == bindparam(name) for name in equal)
-    return query.where(column.in_(wanted) if several else column == wanted, *conditions)
+    return query.where(column.in_(wanted), *conditions)
 
 
 @cache
@@ -159,3 +170,8 @@ def _upsert(table: Any, dialect: str, columns: tuple[str, ...], add: bool) -> An
 @cache
 def _update(table: Any) -> Any:
     return update(table.__table__).where(_key(table)[0] == bindparam("wanted"))
+
+
+@cache
+def _delete(table: Any, column: Any) -> Any:
+    return delete(table).where(column == bindparam("wanted"))

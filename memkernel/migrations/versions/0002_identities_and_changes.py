@@ -25,6 +25,7 @@ def upgrade() -> None:
         op.add_column("attempts", sa.Column(name, TEXT, nullable=False, server_default=""))
     op.add_column("attempts", sa.Column("threads", sa.Integer()))
     op.add_column("attempts", sa.Column("code", TEXT))
+    op.add_column("kernels", sa.Column("tags", sa.JSON(), nullable=False, server_default="[]"))
     op.drop_index("ix_attempts_task_verdict_device_trust_latency_ms")
     op.drop_index("ix_attempts_kernel_task_verdict_device_trust")
     op.drop_index("ix_attempts_task_setback_seq")

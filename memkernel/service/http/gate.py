@@ -75,8 +75,10 @@ class Gate:
             scope["form"] = visits.read_form(await read_body(scope, receive, visits.MAX_FORM))
         if visits.is_open(scope):
             return receive
-        # In a thread, since the database may be on another machine, or not answer.
-        token = await to_thread.run_sync(self._authenticate, request)
+        if self._service.database.shared:  # It is on another machine, and may not answer.
+            token = await to_thread.run_sync(self._authenticate, request)
+        else:
+            token = self._authenticate(request)
         scope["access"] = Access(self._service, token)
         self._pace(token.name)
         if not posts_form:
