@@ -53,9 +53,9 @@ def _wait(process: subprocess.Popen, ready: Callable[[], bool], log: Path) -> No
 class Server:
     """`memkernel serve` on a free port, which it keeps when it is started again."""
 
-    def __init__(self, home: Path, **settings: str) -> None:
+    def __init__(self, home: Path, checkout: Path | None = None, **settings: str) -> None:
         self.home, self.settings, self.port, self.token = home, settings, "0", None
-        self.log = home / "serve.log"
+        self.log, self.checkout = home / "serve.log", checkout
 
     def __enter__(self) -> Self:
         start = time.perf_counter()
@@ -64,6 +64,7 @@ class Server:
             self.process = subprocess.Popen(
                 [*COMMAND, "serve", "--port", self.port, "--json"],
                 env=environment(self.home, **self.settings),
+                cwd=self.checkout,  # `python -m` looks for the package there first.
                 stdout=subprocess.PIPE,
                 stderr=log,
             )

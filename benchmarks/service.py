@@ -1,7 +1,9 @@
 """Measures the service over HTTP: its speed, its size under load, and that it loses no write.
 
     python benchmarks/service.py [--part speed|load|kills|shared]... [--home DIR] [--postgres]
+    python benchmarks/service.py --against CHECKOUT --logs LOG.jsonl...
 
+`--against` measures recording beside another version of memkernel instead; see `versus.py`.
 `--postgres` starts PostgreSQL and a Chroma server, and moves the stores there to be measured.
 `--home` keeps the filled stores for the next run; each run works on copies of them. The attempts
 are synthetic: runs of ten, on tasks and motifs of uneven popularity, on eight devices. The search
@@ -22,121 +24,26 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 
 import numpy as np
+from figures import milliseconds, show
 from servers import COMMAND, Chroma, Postgres, Server, environment, megabytes
 from sqlmodel import select
+from versus import versus
+from workload import RUN, Workload
 
 from memkernel import Client, Memory
-from memkernel.code.techniques import TECHNIQUES
-from memkernel.records import Lesson, Report, Task
+from memkernel.records import Report, Task
 from memkernel.records.service import MAX_BATCH
 from memkernel.store.database import Database
 from memkernel.store.tables import DescriptionRow, VectorRow
 
-OPS = """softmax log_softmax matmul bmm linear conv1d conv2d conv3d attention layer_norm rms_norm
-batch_norm group_norm max_pool2d avg_pool2d cumsum sum mean max argmax var logsumexp gather scatter
-embedding topk relu gelu silu sigmoid tanh exp add mul div clamp dropout rope transpose cat
-cross_entropy mse_loss""".split()  # noqa: SIM905
-DEVICES = ["H100", "A100", "RTX 4090", "L4", "B200", "MI300X", "AMD EPYC 9654", "Intel Xeon 8481C"]
-DTYPES = ["float32", "float16", "bfloat16"]
-PARAMS = {"BLOCK": [32, 64, 128, 256, 512, 1024], "num_warps": [1, 2, 4, 8], "stages": [1, 2, 3, 4]}
-TROUBLES = [
-    "is bound by memory bandwidth",
-    "spills registers",
-    "leaves most cores idle",
-    "reads its input twice",
-    "stalls on strided loads",
-    "has bank conflicts",
-    "spends its time in launches",
-    "waits on atomics",
-    "is not vectorised",
-    "misses the cache",
-]
-RUN, BATCH, TASKS = 10, 1000, 2000
-
-
-class Workload:
-    """Varied tasks, motifs, attempts and questions."""
-
-    def __init__(self, seed: object, memory: Memory | Client) -> None:
-        self.random = random.Random(str(seed))
-        self.tasks = [self.task(random.Random(number)) for number in range(TASKS)]
-        self.motifs: dict[str, list[str]] = {"c": [], "triton": [], "cuda": [], "torch": []}
-        self.sources: dict[str, list] = {language: [] for language in self.motifs}
-        for motif in memory.motifs(limit=10**6):
-            if motif.stage == "refine" and motif.provenance.origin != "attempt":
-                self.motifs[motif.language].append(motif.id)
-            if motif.stage == "refine" and motif.provenance.origin == "starter":
-                self.sources[motif.language].append(motif)
-
-    @staticmethod
-    def task(draw: random.Random) -> Task:
-        ops = draw.sample(OPS, draw.randint(1, 3))
-        shape = (draw.randint(1, 64) * 64, 2 ** draw.randint(4, 13))
-        return Task(name="_".join(ops), ops=ops, shapes=[shape], dtype=draw.choice(DTYPES))
-
-    def popular(self, among: list, skew: int):
-        return among[int(len(among) * self.random.random() ** skew)]
-
-    def text(self) -> str:
-        pick, size = self.random.choice, self.random.randint(100, 99_999)
-        return f"my {pick(DTYPES)} {pick(OPS)} kernel {pick(TROUBLES)} with rows of {size}"
-
-    def lesson(self) -> Lesson:
-        pick, (name, technique) = self.random.choice, self.random.choice(list(TECHNIQUES.items()))
-        language = pick([one for one in technique.languages if self.sources[one]] or ["triton"])
-        example = pick(self.sources[language])
-        return Lesson(
-            technique=name,
-            title=f"{technique.title} in {pick(OPS)} followed by {pick(OPS)}",
-            symptom=self.text().replace("my", "A", 1),
-            language=language,
-            before=example.before,
-            after=f"{example.after}\nstep({self.random.getrandbits(40)})",  # Or they would merge.
-        )
-
-    def run(self, task: Task | None = None, sources: bool = False) -> Iterator[Report]:
-        """A draft, then children that each change a param or apply a motif. One in eight fails."""
-        draw, run = self.random, secrets.token_hex(6)
-        task, hardware = task or self.popular(self.tasks, 2), draw.choice(DEVICES)
-        language = "c" if hardware in DEVICES[-2:] else draw.choice(["triton", "cuda"])
-        example = draw.choice(self.sources[language])
-        best = {"params": {name: draw.choice(values) for name, values in PARAMS.items()}}
-        best |= {"latency_ms": draw.uniform(0.1, 10)}
-        for step in range(RUN):
-            new = {"key": f"{run}-{step}", "parent_key": best.get("key"), "params": best["params"]}
-            if step and draw.random() < 0.5:
-                name = draw.choice(list(PARAMS))
-                new["params"] = best["params"] | {name: draw.choice(PARAMS[name])}
-            elif step:
-                new["applied"] = [self.popular(self.motifs[language], 5)]
-            if sources:  # No two are equal, so that no cache has met one.
-                mark = f"{'#' if language == 'triton' else '//'} {run} {step}\n"
-                new["source"] = (example.after if step % 2 else example.before) + mark
-            if step and draw.random() < 1 / 8:
-                new["verdict"] = draw.choice(["incorrect", "compile_error", "runtime_error"])
-                new["reason"] = f"error at line {draw.randint(1, 99)}"
-            else:
-                new["verdict"] = "passed"
-                new["latency_ms"] = best["latency_ms"] * draw.lognormvariate(-0.03, 0.2)
-                best = new if not step or new["latency_ms"] < best["latency_ms"] else best
-            yield Report(task=task, hardware=hardware, language=language, run=run, **new)
-
-    def reports(self, number: int, sources: float = 0, new_tasks: bool = False) -> list[Report]:
-        """`sources` is the share of runs that have them."""
-
-        def run() -> Iterator[Report]:
-            task = Task(name=f"{self.text()} fused") if new_tasks else None
-            return self.run(task, self.random.random() < sources)
-
-        return list(islice((report for _ in count() for report in run()), number))
+BATCH = 1000
 
 
 def fill(home: Path, attempts: int, motifs: int) -> tuple[Path, Path]:
@@ -179,22 +86,6 @@ def moved(scratch: Path, postgres: Postgres, chroma: Chroma, store: Path) -> Ser
     postgres.ask("VACUUM", settings["database_url"])  # Or autovacuum would share the cores.
     postgres.ask("CHECKPOINT")
     return Server(scratch / secrets.token_hex(6), **settings)
-
-
-def milliseconds(call: Callable, arguments: Iterable) -> np.ndarray:
-    times = []
-    for argument in arguments:
-        start = time.perf_counter()
-        call(argument)
-        times.append(1000 * (time.perf_counter() - start))
-    return np.array(times)
-
-
-def show(name: str, value: float, most: float | None = None, least: float | None = None) -> bool:
-    met = (most is None or value <= most) and (least is None or value >= least)
-    target = f"at most {most}" if most is not None else f"at least {least}" if least else ""
-    print(f"{name:<58}{value:>9.2f}  {target}{'' if met else '  MISSED'}", flush=True)
-    return met
 
 
 def mem0_times(store: Path, scratch: Path, texts: list[str]) -> np.ndarray | None:
@@ -428,8 +319,12 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=600, help="of load")
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--writes", type=int, default=500, help="by each mcp process, at least")
+    parser.add_argument("--against", type=Path, help="a checkout of another version")
+    parser.add_argument("--logs", type=Path, nargs="+", help="real attempts, one on each line")
     arguments = parser.parse_args()
-    parts, met = arguments.part or parts, []
+    if bool(arguments.against) != bool(arguments.logs):
+        parser.error("--against and --logs go together")
+    parts, met = arguments.part or ([] if arguments.against else parts), []
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         scratch, settings = Path(folder), {}
         serve = partial(embedded, scratch)
@@ -438,6 +333,8 @@ def main() -> int:
             chroma = stack.enter_context(Chroma())
             serve = cache(partial(moved, scratch, postgres, chroma))
             settings = {"database_url": postgres.create(), "chroma_url": chroma.url}
+        if arguments.against:
+            met += versus(arguments.against, arguments.logs, scratch)
         if {"speed", "load"} & {*parts}:
             small, large = fill(arguments.home or scratch, arguments.attempts, arguments.motifs)
         if "speed" in parts:

@@ -12,6 +12,7 @@ from memkernel.records import Language
 MAX_LINES = 40
 MAX_WIDTH = 160
 _CONTEXT = 2
+_WORD = re.compile(r"\w+|[-+*/]?=|\[")
 _WHOLE_HUNK = 12  # lines; of a longer one, only the parts in focus are kept
 
 
@@ -49,7 +50,7 @@ def focused(
             for line in (line for line in focus[side] if line in spans[side]):
                 if max(map(len, kept)) >= MAX_LINES - _WHOLE_HUNK:
                     break
-                twin = _likest(texts[side][line], texts[other], spans[other])
+                twin = _most_similar(texts[side][line], texts[other], spans[other])
                 for at, centre in ((side, line), (other, twin)):
                     near = (n for n in spans[at] if abs(n - centre) <= _CONTEXT)
                     kept[at].update(spans[at] if max(map(len, spans)) <= _WHOLE_HUNK else near)
@@ -63,9 +64,11 @@ def _matcher(old: list[str], new: list[str], language: Language) -> LineMatcher:
     return LineMatcher([key(line) for line in old], [key(line) for line in new])
 
 
-def _likest(line: str, others: list[str], among: range) -> int:
+def _most_similar(line: str, others: list[str], among: range) -> int:
+    ours = {*_WORD.findall(line)}
+
     def similarity(number: int) -> float:
-        ours, theirs = ({*re.findall(r"\w+|[-+*/]?=|\[", x)} for x in (line, others[number]))
+        theirs = {*_WORD.findall(others[number])}
         return len(ours & theirs) / (len(ours | theirs) or 1)
 
     return max(among, key=similarity, default=0)

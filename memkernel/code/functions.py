@@ -48,6 +48,10 @@ class Function:
     def code(self) -> Statements:
         return statements(self.lines, self.language)
 
+    @cached_property
+    def words(self) -> Counter[str]:
+        return Counter(self.code.text.split())
+
 
 @lru_cache(maxsize=64)  # One commit's new file is often the next one's old.
 def find_kernels(text: str, suffix: str) -> list[Function]:
@@ -71,7 +75,7 @@ class _File:
 
     def __init__(self, text: str, offset: int, defined: dict[str, SgNode]) -> None:
         self.lines, self.offset, self.defined = text.split("\n"), offset, defined
-        self.uses = cache(lambda name: sorted(names(defined[name]) & defined.keys() - {name}))
+        self.uses = cache(lambda name: sorted((names(defined[name]) - {name}) & defined.keys()))
 
     def numbers(self, name: str) -> range:
         first = self.defined[name].range().start.line
@@ -97,7 +101,7 @@ class _File:
             above = above.prev()
         own = self.numbers(name)
         return Function(
-            name=name.rstrip("'"),
+            name=name.partition("'")[0],
             language=language,
             span=(self.offset + own.start + 1, self.offset + own.stop),
             parameters=frozenset(parameters),
@@ -131,8 +135,8 @@ def _in_c(text: str, offset: int, strict: bool = False) -> Iterator[Function]:
     for node in find(root, "preproc_def", "preproc_function_def", "function_definition"):
         declarator = part(node, "declarator").find(kind="function_declarator")
         name = field_text(declarator, "declarator") if declarator else field_text(node, "name")
-        while name in file.defined:
-            name += "'"  # An overload keeps its place, under a name that nothing calls.
+        if name in file.defined:  # An overload keeps its place, under a name that nothing calls.
+            name += f"'{len(file.defined)}"
         outer = node.parent() or node
         file.defined[name] = outer if outer.kind() == "template_declaration" else node
         functions |= {name: node} if declarator else {}

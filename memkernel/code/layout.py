@@ -44,7 +44,7 @@ def _indent_unit(text: str) -> str:
 
 def _placed(text: str, edit: Edit, unit: str) -> Edit:
     before = text[text.rfind("\n", 0, edit.start) + 1 : edit.start]
-    after = text[edit.end :].partition("\n")[0]
+    after = text[edit.end : stop if (stop := text.find("\n", edit.end)) >= 0 else None]
     if not edit.text and not (before + after).strip():
         return Edit(edit.start - len(before), edit.end + len(after) + 1, "")
     if "\n" not in edit.text:

@@ -97,7 +97,10 @@ def replacements(found: list[SgNode], template: str) -> Iterator[Edit]:
     """Inner matches come first, so that a hole holds what has been made of them."""
     edits: list[Edit] = []
     for match in reversed(found):
-        text = fill(template, match, edits)
+        first = len(edits)
+        while first and edits[first - 1].start < end(match):  # Earlier edits lie further down.
+            first -= 1
+        text = fill(template, match, edits[first:])
         if not text and (comma := match.prev()) and comma.text() == ",":
             edits.append(Edit(start(comma), end(match), ""))
             continue

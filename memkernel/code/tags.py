@@ -39,7 +39,7 @@ _NAME_PATTERNS = [
 ]
 _PRAGMA = re.compile(r"\s*#pragma\s+(.*?)\s*(?://|/\*|$)")
 _QUALIFIER = re.compile(r"[^/]*?\b(__(?:launch_bounds|constant|cluster_dims|grid_constant)__)")
-_CACHED = 512  # sources
+_CACHED = 8192  # Sources. Ingesting goes over all the kernels of a file more than once.
 
 
 def _is_scalar(program: Program, loop: Loop) -> bool:

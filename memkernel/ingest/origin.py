@@ -38,7 +38,7 @@ class Origin:
             self.repository = Repository(tree.root)
         self.top = self.repository.top if self.repository else tree.root
         self.name = url or (self.repository and self.repository.url) or storable(str(self.top))
-        self._licence = cache(self._licence_in)
+        self._licence, self._commit = cache(self._licence_in), cache(self._commit_of)
 
     def of(self, path: Path, text: str, commit: str | None = None, **more: Any) -> Provenance:
         """A file in the tree has the commit at its head, unless it has been edited since."""
@@ -52,7 +52,7 @@ class Origin:
             **more,
         )
 
-    def _commit(self, path: Path) -> str | None:
+    def _commit_of(self, path: Path) -> str | None:
         if not self.repository or not (blob := self.repository.blobs.get(self.tree.name(path))):
             return None
         data, algorithm = path.read_bytes(), "sha1" if len(blob) == 40 else "sha256"

@@ -1,6 +1,8 @@
 """Lessons from the commits that made a kernel faster."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from memkernel.code.changes import applied
@@ -17,6 +19,7 @@ from memkernel.records import Example
 _MOST_FILES = 30  # A commit that edits more is a sweep, not a lesson.
 _SUCCESSOR = 0.55  # The least similarity at which a new kernel is a version of an old one.
 _SAVE_EVERY = 50
+_NEIGHBOURS = 30
 
 
 def read(intake: Intake, repository: Repository) -> None:
@@ -89,13 +92,25 @@ def _versions(
     olds: list[Function], news: list[Function], for_speed: bool
 ) -> Iterator[tuple[Function, Function]]:
     """Without a word on speed, only a kernel that keeps its name and arguments is compared."""
-    unchanged = {old.source for old in olds}
-    for new in (new for new in news if new.source not in unchanged and not new.called):
-        same = [old for old in olds if (old.name, old.language) == (new.name, new.language)]
-        rivals = same or olds[::-1] * for_speed
-        old = max(rivals, key=lambda old: pairs.similarity(old, new), default=None)
+    unchanged, named = {old.source for old in olds}, defaultdict(list)
+    for each in olds:
+        named[each.name, each.language].append(each)
+    for place, new in enumerate(news):
+        if new.source in unchanged or new.called:
+            continue
+        same = named[new.name, new.language]
+        rivals = _near(same or olds * for_speed, place / len(news))
+        old = max(
+            rivals if same else rivals[::-1], key=partial(pairs.similarity, new), default=None
+        )
         if not old or old.code.text == new.code.text:
             continue
         kept = for_speed or old.parameters == new.parameters
         if kept if same else pairs.similarity(old, new) >= _SUCCESSOR:
             yield old, new
+
+
+def _near(kernels: list[Function], share: float) -> list[Function]:
+    """Those about this far down the file. Comparing all pairs would take too long in a huge one."""
+    first = max(0, round(share * len(kernels)) - _NEIGHBOURS)
+    return kernels[first : first + 2 * _NEIGHBOURS]

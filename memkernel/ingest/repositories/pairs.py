@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from difflib import SequenceMatcher
 
 from memkernel.code.changes import Focus
 from memkernel.code.diff import excerpt, focused
@@ -81,7 +80,7 @@ def similarity(old: Function, new: Function) -> float:
     ways = [{w[0] for w in each & {"forward", "fwd", "backward", "bwd"}} for each in words]
     if old.language != new.language or ways[0] != ways[1]:
         return 0
-    tokens = SequenceMatcher(None, old.code.text.split(), new.code.text.split()).quick_ratio()
+    tokens = 2 * (old.words & new.words).total() / (old.words.total() + new.words.total() or 1)
     return (tokens + shared_parameters(old, new)) / 2
 
 
