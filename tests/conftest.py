@@ -4,7 +4,7 @@ import re
 import pytest
 from servers import Chroma, Postgres
 
-from tests.knowledge.builders import fresh_database
+from tests.builders import fresh_database, fresh_memory
 
 # No test may touch the memory of whoever runs it.
 for name in [name for name in os.environ if name.startswith("MEMKERNEL_")]:
@@ -74,3 +74,9 @@ def new_database(request):
 @pytest.fixture
 def database_url(new_database):
     return new_database()
+
+
+@pytest.fixture
+def memory(tmp_path, database_url):
+    with fresh_memory(tmp_path / "memory", database_url) as opened:
+        yield opened

@@ -12,10 +12,10 @@ from typer.testing import CliRunner
 from memkernel import Client
 from memkernel.cli.app import app
 from tests.agent.conftest import without_torch_compile  # noqa: F401
+from tests.builders import bare, fresh_memory
 from tests.harness.test_profile_files import details
 from tests.ingest.repositories import COALESCED, NAIVE, commit
 from tests.ingest.test_formats import EXPERIMENTS, HEADER, RESULTS, TIMES, TRACES, cache, tsv, write
-from tests.knowledge.builders import bare, fresh_memory
 from tests.service.conftest import serving
 from tests.test_docs import PAGES, ROOT, blocks, commands
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 from memkernel import Memory
-from tests.knowledge.builders import child, draft, fresh_memory
+from tests.builders import child, draft, fresh_memory
 
 OPEN = """
 import json, sys
 from memkernel import MemkernelError, Memory
-from tests.knowledge.builders import child, draft
+from tests.builders import child, draft
 memory = Memory()
 """
 

@@ -3,8 +3,8 @@
 import pytest
 
 from memkernel import Task
+from tests.builders import bare, child, draft, fresh_memory
 from tests.cli.test_cli import run
-from tests.knowledge.builders import bare, child, draft, fresh_memory
 from tests.service.conftest import serving
 
 

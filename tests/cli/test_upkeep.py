@@ -19,7 +19,7 @@ from memkernel.learning import groups
 from memkernel.records import Result, Wording
 from memkernel.retrieval.vectors import checks
 from memkernel.retrieval.vectors.index import FolderIndex
-from tests.knowledge.builders import (
+from tests.builders import (
     CPU,
     NARROWED,
     PLAIN,

@@ -20,9 +20,9 @@ from memkernel.agent.run import Proposal, Run
 from memkernel.cli.app import app
 from memkernel.code.source import read_kernel
 from memkernel.harness import machine, site
+from tests.builders import fresh_memory
 from tests.cluster.conftest import until
 from tests.cluster.quick import skipping_the_final_check
-from tests.knowledge.builders import fresh_memory
 from tests.service.test_jobs import until as ended
 
 RELU = each("y[i] = fmaxf(x[i], 0);")

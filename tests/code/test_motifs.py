@@ -10,7 +10,7 @@ from memkernel.code import rewrite
 from memkernel.code.source import read_kernel
 from memkernel.code.tags import kernel_tags
 from memkernel.code.techniques import FACTS, TECHNIQUES
-from tests.knowledge.starters import each, has_avx2, starters
+from tests.knowledge.playbook import each, has_avx2, starters
 
 MOTIFS = [motif for motif in starters("refine", "c") if motif.rewrite]
 MANUAL = [motif for motif in starters("refine", "c") if not motif.rewrite]

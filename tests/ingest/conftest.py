@@ -1,6 +1,6 @@
 import pytest
 
-from tests.knowledge.builders import fresh_memory
+from tests.builders import fresh_memory
 
 
 @pytest.fixture

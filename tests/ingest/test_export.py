@@ -16,8 +16,7 @@ from memkernel.cli.commands.export import export
 from memkernel.cli.output import reporting
 from memkernel.records import Example, Extract, FoundKernel, Provenance, Result, Speedup
 from memkernel.store.tables import Row, TokenRow
-from tests.ingest.test_formats import oldest_first, reasons, take
-from tests.knowledge.builders import (
+from tests.builders import (
     CPU,
     NARROWED,
     PLAIN,
@@ -31,7 +30,8 @@ from tests.knowledge.builders import (
     lesson,
     measurement,
 )
-from tests.knowledge.test_batches import stored
+from tests.ingest.test_formats import oldest_first, reasons, take
+from tests.recording.test_batches import stored
 
 PROBLEM = Task(**dict(SOFTMAX) | {"name": "rows/µ", "source": "class Model: ...\n"})
 

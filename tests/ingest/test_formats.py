@@ -18,7 +18,7 @@ from memkernel.ingest import logs
 from memkernel.ingest.intake import Intake, Options
 from memkernel.ingest.logs import kerneltuner, reading
 from memkernel.ingest.tree import Tree
-from tests.knowledge.builders import fresh_memory
+from tests.builders import fresh_memory
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=25)
 TRITON = "import triton\nBLOCK = 64\n@triton.jit\ndef kernel(x):\n    pass\n"

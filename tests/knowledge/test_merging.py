@@ -2,7 +2,7 @@ import pytest
 
 from memkernel import Task
 from memkernel.records import Evidence, Example, Extract, Provenance, Wording
-from tests.knowledge.builders import CPU, PLAIN, acting, child, draft, fresh_memory, learned, lesson
+from tests.builders import CPU, PLAIN, acting, child, draft, fresh_memory, learned, lesson
 
 SLOW = "void wrap(float *t, long n) {\n    for (long k = 0; k < n; k++) t[k] = fmodf(t[k], 1);\n}\n"
 FAST = SLOW.replace("fmodf(t[k], 1)", "t[k] - truncf(t[k])")

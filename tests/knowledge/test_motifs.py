@@ -2,7 +2,7 @@ import pytest
 
 from memkernel import MemkernelError, Memory
 from memkernel.knowledge import playbook
-from tests.knowledge.builders import lesson
+from tests.builders import lesson
 
 MOTIF = """
 [[motif]]

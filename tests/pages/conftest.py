@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from memkernel import Client
-from tests.knowledge.builders import fresh_memory
+from tests.builders import fresh_memory
 from tests.service.conftest import serving
 
 QUIET = (

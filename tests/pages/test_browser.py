@@ -10,7 +10,7 @@ from memkernel.records import Comparison, Example, Extract, FoundKernel, Profile
 from memkernel.settings import Settings
 from memkernel.store.database import Database
 from memkernel.store.tables import JobRow
-from tests.knowledge.builders import (
+from tests.builders import (
     PLAIN,
     THREADED,
     bare,

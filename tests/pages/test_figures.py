@@ -16,7 +16,7 @@ from memkernel.service.pages import code, tree
 from memkernel.service.pages.rendering import source_url
 from memkernel.service.pages.views import overview
 from memkernel.settings import Settings
-from tests.knowledge.builders import (
+from tests.builders import (
     CPU,
     PLAIN,
     SOFTMAX,

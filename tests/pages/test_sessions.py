@@ -11,7 +11,7 @@ import pytest
 from memkernel.service.pages import sessions
 from memkernel.service.pages.visits import COOKIE
 from memkernel.service.tokens import Tokens
-from tests.knowledge.builders import fresh_memory, lesson
+from tests.builders import fresh_memory, lesson
 from tests.pages.conftest import visitor
 from tests.service.conftest import serving
 

@@ -17,8 +17,8 @@ from memkernel.service.jobs import Jobs
 from memkernel.service.tokens import Tokens
 from memkernel.store import backups
 from memkernel.version import VERSION
+from tests.builders import CPU, PLAIN, SOFTMAX, THREADED, bare
 from tests.cli.test_upkeep import teach
-from tests.knowledge.builders import CPU, PLAIN, SOFTMAX, THREADED, bare
 from tests.knowledge.test_merging import AGAIN, FRACTION
 
 FOLDER = Path(__file__).parent

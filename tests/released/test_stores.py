@@ -10,7 +10,7 @@ from memkernel.service.jobs import Jobs
 from memkernel.service.tokens import Tokens
 from memkernel.version import VERSION
 from tests.released.stores import FOLDER, findings
-from tests.shared.test_postgres import run
+from tests.store.test_postgres import run
 
 RELEASES = sorted(path.parent.name for path in FOLDER.glob("*/memory.db.gz"))
 

@@ -14,7 +14,7 @@ def test_onnx_and_sentence_transformers_give_the_same_vectors():
 def test_the_shipped_vectors_are_the_models_for_the_starter_motifs():
     texts = shipped.playbook_texts()
     stale = [text for text in texts if digest(shipped.MODEL, text) not in shipped.vectors()]
-    assert len(stale) <= 5, "run `python -m memkernel.retrieval.shipped`"
+    assert len(stale) <= 5, "run `python -m memkernel.retrieval.vectors.shipped`"
     sample = [*texts[::20], "not a starter motif"]
     fresh = load_encoder(shipped.MODEL)(sample)
     assert np.allclose(shipped.embed_all(shipped.MODEL, sample), fresh, atol=1e-4)

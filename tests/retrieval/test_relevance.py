@@ -9,7 +9,7 @@ import pytest
 from memkernel import Task
 from memkernel.code.techniques import TECHNIQUES
 from memkernel.records import Example, Extract, Provenance
-from tests.knowledge.builders import PLAIN, SOFTMAX, bare, fresh_memory, lesson
+from tests.builders import PLAIN, SOFTMAX, bare, fresh_memory, lesson
 
 QUESTIONS = tomllib.loads(Path(__file__).with_name("questions.toml").read_text(encoding="utf-8"))
 OPS = "softmax sum mean max sort index_select layer_norm matmul conv2d relu cat max_pool2d mse_loss"

@@ -2,7 +2,7 @@ import pytest
 
 from memkernel import InputError, NotFoundError, Task
 from memkernel.records import Profile, Result
-from tests.knowledge.builders import (
+from tests.builders import (
     CPU,
     NARROWED,
     PLAIN,

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from memkernel import Client
-from tests.knowledge.builders import fresh_memory
+from tests.builders import fresh_memory
 
 
 @contextmanager

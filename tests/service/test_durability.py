@@ -4,7 +4,7 @@ import shutil
 
 from benchmarks.service import kills, note, shared
 from memkernel import Memory
-from tests.knowledge.builders import fresh_memory, lesson
+from tests.builders import fresh_memory, lesson
 
 
 def test_killing_the_server_loses_and_doubles_nothing(scratch_home):

@@ -24,8 +24,8 @@ from memkernel import (
 from memkernel.cli.app import app
 from memkernel.records import Measurement, Result
 from memkernel.records.service import MAX_BODY
+from tests.builders import CPU, bare, child, draft, lesson, measurement
 from tests.ingest.repositories import SCALE, WIDE, commit
-from tests.knowledge.builders import CPU, bare, child, draft, lesson, measurement
 from tests.service.conftest import serving
 
 GOOD = {"task": {"name": "bad"}, "hardware": "H100", "language": "triton", "verdict": "passed"}

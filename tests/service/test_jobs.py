@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.catalogue import PROBLEMS, c_kernel, each
 from memkernel import Client, ConflictError, ForbiddenError
+from tests.builders import fresh_memory
 from tests.ingest.repositories import NORM, write
-from tests.knowledge.builders import fresh_memory
 from tests.service.conftest import serving
 
 RELU = each("y[i] = fmaxf(x[i], 0);")

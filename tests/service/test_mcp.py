@@ -19,7 +19,7 @@ from benchmarks.catalogue import PROBLEMS, c_kernel, each
 from memkernel import Motif, Suggestion
 from memkernel.records import Appraisal, Evidence, Item, Q
 from memkernel.service.mcp import markdown
-from tests.knowledge.builders import child, draft, lesson
+from tests.builders import child, draft, lesson
 
 KERNEL = c_kernel(each("y[i] = fmaxf(x[i], 0);"))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx
 
 from memkernel import Client
-from tests.knowledge.builders import bare, fresh_memory
+from tests.builders import bare, fresh_memory
 from tests.service.conftest import serving
 
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "6")

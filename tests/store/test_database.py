@@ -12,7 +12,7 @@ from memkernel import InputError, MemkernelError, Memory, Task
 from memkernel.store.database import Database
 from memkernel.store.schema import REVISION
 from memkernel.store.tables import Row
-from tests.knowledge.builders import bare
+from tests.builders import bare
 
 
 def test_the_migration_builds_the_declared_schema(tmp_path, database_url):

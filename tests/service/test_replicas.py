@@ -16,8 +16,8 @@ from benchmarks.service import note
 from memkernel import MemkernelError, Memory
 from memkernel.retrieval.vectors.search import VectorSearch
 from memkernel.settings import Settings
+from tests.builders import CPU, PLAIN, SOFTMAX, child, draft, lesson
 from tests.conftest import start_postgres
-from tests.knowledge.builders import CPU, PLAIN, SOFTMAX, child, draft, lesson
 from tests.service.test_jobs import until
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from memkernel import InputError, NotFoundError
 from memkernel.records import Evidence, Result, Speedup
-from tests.knowledge.builders import CPU, SOFTMAX, bare, child, draft, measurement
+from tests.builders import CPU, SOFTMAX, bare, child, draft, measurement
 
 
 def test_an_attempt_comes_back_as_it_was_reported(memory):

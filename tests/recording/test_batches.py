@@ -11,7 +11,7 @@ from memkernel import InputError, Memory, NotFoundError, Task
 from memkernel.learning import blocks
 from memkernel.recording import arrivals
 from memkernel.store.tables import GroupRow, Row
-from tests.knowledge.builders import (
+from tests.builders import (
     NARROWED,
     PLAIN,
     SOFTMAX,

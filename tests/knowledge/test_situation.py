@@ -4,7 +4,7 @@ from memkernel import Task
 from memkernel.identity.hardware import read_hardware
 from memkernel.identity.ops import describe_task
 from memkernel.knowledge.situation import Situation, task_tags
-from tests.knowledge.builders import PLAIN, SOFTMAX
+from tests.builders import PLAIN, SOFTMAX
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from memkernel import Task
 from memkernel.learning.improvement import expected_improvement
 from memkernel.records import Q
-from tests.knowledge.builders import (
+from tests.builders import (
     CPU,
     NARROWED,
     PLAIN,

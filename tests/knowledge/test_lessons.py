@@ -2,7 +2,7 @@ import pytest
 
 from memkernel import Task
 from memkernel.records import Evidence
-from tests.knowledge.builders import (
+from tests.builders import (
     NARROWED,
     PLAIN,
     bare,

@@ -18,7 +18,7 @@ from triton.runtime.errors import InterpreterError, OutOfResources
 
 from memkernel import Client, InputError, prune_configs
 from memkernel.integrations.autotune import link
-from tests.knowledge.builders import fresh_memory
+from tests.builders import fresh_memory
 from tests.service.conftest import serving
 
 BLOCKS = 64, 128, 256, 512, 1024, 2048

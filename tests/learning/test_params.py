@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from memkernel.learning import covariance, gaussian_process
 from memkernel.learning.regression import one_thread
-from tests.knowledge.builders import SOFTMAX, bare, child, draft, fresh_memory
+from tests.builders import SOFTMAX, bare, child, draft, fresh_memory
 
 WHERE = {"hardware": "H100", "language": "triton"}
 BLOCKS = [2**power for power in range(4, 12)]

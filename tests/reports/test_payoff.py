@@ -9,7 +9,7 @@ import pytest
 from memkernel import InputError, NotFoundError, Task
 from memkernel.records import Extract
 from memkernel.reports.trends import Effort, series
-from tests.knowledge.builders import CPU, bare, child, draft
+from tests.builders import CPU, bare, child, draft
 
 
 def test_attempts_to_a_first_valid_kernel(memory):

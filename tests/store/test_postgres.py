@@ -14,10 +14,10 @@ from memkernel.cli.app import app
 from memkernel.service.tokens import Tokens
 from memkernel.store.database import Database
 from memkernel.store.tables import Row
+from tests.builders import bare, fresh_database, fresh_memory, lesson
 from tests.cli.test_upkeep import teach
-from tests.knowledge.builders import bare, fresh_database, fresh_memory, lesson
 from tests.knowledge.test_merging import AGAIN, FRACTION
-from tests.retrieval.test_properties import beliefs
+from tests.recording.test_properties import beliefs
 
 
 def run(*arguments, status=0, **settings):

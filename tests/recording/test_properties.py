@@ -15,7 +15,7 @@ from memkernel.identity.ids import digest
 from memkernel.knowledge import motifs
 from memkernel.recording.rebuild import rebuild
 from memkernel.records import Profile, Result
-from tests.knowledge.builders import (
+from tests.builders import (
     CPU,
     NARROWED,
     PLAIN,

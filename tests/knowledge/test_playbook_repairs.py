@@ -9,7 +9,7 @@ import torch
 from memkernel.harness.checks.compare import Expected
 from memkernel.harness.checks.tensors import Layout, Tensor
 from memkernel.harness.sandbox.wire import KernelError
-from tests.knowledge.starters import (
+from tests.knowledge.playbook import (
     each,
     has_avx2,
     needs_nvcc,

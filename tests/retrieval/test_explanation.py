@@ -5,7 +5,7 @@ from memkernel import Task
 from memkernel.identity.hardware import short_name
 from memkernel.records import Profile, Result
 from memkernel.store.tables import EvidenceRow
-from tests.knowledge.builders import CPU, bare
+from tests.builders import CPU, bare
 
 MOTIF = "triton-more-warps"
 

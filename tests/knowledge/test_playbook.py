@@ -8,7 +8,7 @@ import torch
 from memkernel.code.tags import kernel_tags, sightings
 from memkernel.code.techniques import FACTS, TECHNIQUES
 from memkernel.records import Bottleneck, Profile
-from tests.knowledge.starters import STARTERS, each, needs_nvcc, nvcc, starters, triton_results
+from tests.knowledge.playbook import STARTERS, each, needs_nvcc, nvcc, starters, triton_results
 
 # Those with a rewrite are checked by applying it.
 MANUAL = [motif for motif in starters("refine") if not motif.rewrite]

@@ -1,3 +1,0 @@
-from tests.knowledge.conftest import memory
-
-__all__ = ["memory"]
