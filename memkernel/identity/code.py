@@ -75,10 +75,11 @@ def python_tokens(source: str) -> Iterator[str]:
 
 def _statements(source: str) -> Iterator[tuple[int, list[str]]]:
     line, margin, depth = list[str](), 0, 0
+    # A snippet of C may have no semicolon, so what reads as a directive in one is kept.
+    kept = () if looks_like_python(source) else _DIRECTIVES
     for token in _PYTHON_TOKEN.findall(f"\n{source}"):
         if token[0] != "\n":
-            # A snippet of C may have no semicolon, so what reads as a directive is kept.
-            if token != "\\\n" and (token[0] != "#" or token.startswith(_DIRECTIVES)):
+            if token != "\\\n" and (token[0] != "#" or token.startswith(kept)):
                 line.append(token)
                 depth += _DEPTH.get(token, 0)
         elif depth <= 0:
