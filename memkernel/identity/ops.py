@@ -58,10 +58,10 @@ def ops_named(name: str) -> tuple[str, ...]:
 @lru_cache(maxsize=64)
 def ops_called(source: str) -> frozenset[str]:
     """The ops in PyTorch code, read without running it."""
-    words, found = tokens(source), set[str]()
+    words, found, inputs = tokens(source), set[str](), False
     for before, word, after in zip(words, words[1:], words[2:], strict=False):
-        if word == "get_inputs":
-            break
+        if inputs := word == "get_inputs" or (inputs and word != "class"):
+            continue
         if before == "." and after == "(":
             found.update(ops_named(word))
         elif word == "@" and before not in ("\n", "<indent>", "<dedent>"):
