@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from pathlib import Path
 
 from memkernel.errors import InputError
@@ -31,7 +32,8 @@ def decode(data: bytes) -> str:
     """Reads UTF-8, UTF-16 with a byte order mark, or Windows-1252, with any line ending."""
     from bs4 import UnicodeDammit
 
-    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup if data else ""
+    empty = data in (b"", BOM_UTF8, BOM_UTF16_LE, BOM_UTF16_BE)  # The library misreads these.
+    text = "" if empty else UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup
     return (text or "").replace("\r\n", "\n").replace("\r", "\n")
 
 
