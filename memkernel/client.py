@@ -18,7 +18,7 @@ from tenacity import (
     wait_exponential,
 )
 from urllib3 import BaseHTTPResponse, PoolManager, ProxyManager, make_headers
-from urllib3.exceptions import HTTPError
+from urllib3.exceptions import HTTPError, LocationValueError
 from urllib3.util import parse_url
 
 from memkernel.errors import (
@@ -85,7 +85,7 @@ class Client:
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         try:
             self._http = _connections(self.url, timeout)
-        except ValueError as error:
+        except LocationValueError as error:
             raise InputError(f"MEMKERNEL_URL is not a URL: {error}") from None
 
     def __enter__(self) -> Self:
@@ -276,10 +276,15 @@ def _connections(url: str, timeout: float) -> PoolManager:
     proxy = proxies.get(str(address.scheme)) or proxies.get("all")
     if not proxy or proxy_bypass(address.netloc or ""):
         return PoolManager(**options)
-    login = make_headers(proxy_basic_auth=unquote(parse_url(proxy).auth or "") or None)
-    return ProxyManager(
-        proxy if "://" in proxy else f"http://{proxy}", proxy_headers=login, **options
-    )
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    try:
+        login = make_headers(proxy_basic_auth=unquote(parse_url(proxy).auth or "") or None)
+        return ProxyManager(proxy, proxy_headers=login, **options)
+    except ValueError:  # Its message may quote the password.
+        raise InputError(
+            "HTTP_PROXY, HTTPS_PROXY or ALL_PROXY is not an http(s) URL; "
+            f"correct it, or add {address.host} to NO_PROXY"
+        ) from None
 
 
 def _wait(state: RetryCallState) -> float:
