@@ -10,11 +10,16 @@ These are stored, so they come from a lexer of our own, which no library upgrade
 import keyword
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from hashlib import sha256
 from itertools import pairwise
+from threading import Lock
+from typing import TypeVar
 
+from cachetools import LRUCache, cached
+
+T = TypeVar("T")
 _STRING = r""""(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?"""
 _LONG_STRING = "|".join(rf"{q * 3}(?:\\.|[^{q}\\]++|{q}(?!{q * 2}))*+(?:{q * 3})?" for q in "\"'")
 _WORD_OR_SIGN = r"\.?\d[\w.]*|\w+|\+\+|--|&&|\|\||<<|>>|->|::|\*\*|//|[-+*/%&|^<>=!]=|\S"
@@ -37,6 +42,11 @@ _C_WORDS = """auto bool char const constexpr double float inline int long regist
 signed static unsigned void volatile do switch case default goto true false sizeof pragma define"""
 _RESERVED = {*keyword.kwlist, *_C_WORDS.split(), "tl", "triton", "torch", "libdevice", "math"}
 _BUILT_IN = re.compile(r"_.*|(thread|block|grid)(Idx|Dim)|warpSize|\w+_t|(float|half|u?int)[234]?")
+
+
+def by_source(read: Callable[[str], T]) -> Callable[[str], T]:
+    """Caches a small result under the source's hash, with room for the largest batch."""
+    return cached(LRUCache(20_000), lambda source: (hash(source), len(source)), Lock())(read)
 
 
 def looks_like_python(source: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from importlib.resources import files
 
-from memkernel.identity.code import tokens
+from memkernel.identity.code import by_source, tokens
 from memkernel.records import Task
 
 _DATA = tomllib.loads((files(__package__) / "families.toml").read_text(encoding="utf-8"))
@@ -55,7 +55,7 @@ def ops_named(name: str) -> tuple[str, ...]:
     return tuple(op for op, _ in _find(name))
 
 
-@lru_cache(maxsize=64)
+@by_source
 def ops_called(source: str) -> frozenset[str]:
     """The ops in PyTorch code, read without running it."""
     words, found, inputs = tokens(source), set[str](), False

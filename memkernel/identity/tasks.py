@@ -1,17 +1,17 @@
 """The same task, and the tasks that are related to it."""
 
+from collections.abc import Iterable
 from enum import IntEnum
-from functools import lru_cache
 from typing import NamedTuple
 
-from memkernel.identity.code import fingerprint
+from memkernel.identity.code import by_source, fingerprint
 from memkernel.identity.ids import digest
 from memkernel.identity.ops import main_family, task_ops
 from memkernel.records import Task
 
 _DTYPES = {"fp64": "float64", "double": "float64", "fp32": "float32", "float": "float32"}
 _DTYPES |= {"fp16": "float16", "half": "float16", "bf16": "bfloat16"}
-_problem = lru_cache(maxsize=64)(fingerprint)
+_problem = by_source(fingerprint)
 
 
 class Kinship(IntEnum):
@@ -46,6 +46,13 @@ def task_keys(task: Task) -> TaskKeys:
         problem=problem,
         key=digest(task.name, problem),
     )
+
+
+def read_problems(tasks: Iterable[Task]) -> None:
+    """Reads their problem files now, so that a transaction finds the results in the cache."""
+    for task in tasks:
+        if task.source:
+            task_keys(task)
 
 
 def kinship(one: Task, other: Task) -> Kinship:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from memkernel.code.tags import kernel_tags
 from memkernel.identity.code import fingerprint, template
 from memkernel.identity.ids import digest
+from memkernel.identity.tasks import read_problems
 from memkernel.knowledge import motifs
 from memkernel.knowledge.changes import read_change, with_motifs
 from memkernel.knowledge.situation import Situation
@@ -57,6 +58,7 @@ def analyse_against(
     database: Database, new: Sequence[tuple[Arrival, Report | None]], mapper: Mapper = map
 ) -> dict[str, Analysis]:
     """Takes each arrival with its parent."""
+    read_problems(one.task for arrival, parent in new for one in (arrival.report, parent) if one)
     found = list(mapper(_read, [_job(arrival, parent) for arrival, parent in new]))
     known = []
     if techniques := {name for one in found for name in one.change.techniques}:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from memkernel.errors import InputError, NotFoundError
+from memkernel.identity.tasks import read_problems
 from memkernel.knowledge import examples, extracts, motifs
 from memkernel.knowledge.credit import finding_of
 from memkernel.knowledge.duplicates import duplicate_key
@@ -42,6 +43,7 @@ def restore(
         for entry in entries
         if isinstance(entry, MotifEntry)
     }
+    read_problems(entry.task for entry in entries if isinstance(entry, TaskEntry))
     with database.write(reporter) as db:
         for are_attempts, run in groupby(entries, lambda entry: isinstance(entry, AttemptEntry)):
             if are_attempts:

@@ -5,6 +5,7 @@ from collections import Counter
 from sqlmodel import select
 
 from memkernel.identity.ids import digest
+from memkernel.identity.tasks import read_problems
 from memkernel.knowledge import extracts, motifs, playbook
 from memkernel.knowledge.duplicates import duplicate_key, ingested_id
 from memkernel.knowledge.merging import Keys
@@ -42,6 +43,7 @@ def revise_motif(db: Transaction, id: str, wording: Wording) -> Motif:
 def add_extract(database: Database, extract: Extract, reporter: str, mapper: Mapper) -> Added:
     arrivals = [Arrival.of(report, reporter, "claimed") for report in extract.reports]
     analyses, counts = analyse(database, arrivals, mapper), Counter[str]()
+    read_problems(extract.tasks)
     with database.write(reporter) as db:
         for kernel in extract.kernels:
             counts["kernels" if extracts.add_kernel(db, kernel) else "duplicates"] += 1
