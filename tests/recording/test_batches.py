@@ -2,14 +2,19 @@
 
 import itertools
 import random
+import sqlite3
+import sys
+from contextlib import contextmanager
 
 import pytest
-from sqlalchemy import event
 from sqlmodel import select
 
 from memkernel import InputError, Memory, NotFoundError, Task
 from memkernel.learning import blocks
+from memkernel.memory import Operations
 from memkernel.recording import arrivals
+from memkernel.service import analysis
+from memkernel.service.analysis import in_processes
 from memkernel.store.tables import GroupRow, Row
 from tests.builders import (
     NARROWED,
@@ -20,6 +25,9 @@ from tests.builders import (
     fresh_memory,
     measurement,
 )
+
+SQLITE = sqlite3.Connection, sqlite3.Cursor
+NOTES = "// A long note, which is quick to read.\n" * 100
 
 
 def history(count, suggestion=None):
@@ -61,38 +69,67 @@ def stored(memory):
     return state
 
 
-def test_a_batch_stores_what_single_records_would(tmp_path, monkeypatch):
+@pytest.mark.parametrize("mapper", [map, in_processes])
+def test_a_batch_stores_what_single_records_would(tmp_path, monkeypatch, mapper):
     with fresh_memory(tmp_path / "one") as memory:
         reports = history(120, memory.suggest(task=SOFTMAX, language="c").id)
+    if mapper is in_processes:  # Only a batch with much source is shared among processes.
+        reports = [r.model_copy(update={"source": r.source and r.source + NOTES}) for r in reports]
     (tmp_path / "many").mkdir()
     (tmp_path / "many" / "memory.db").write_bytes((tmp_path / "one" / "memory.db").read_bytes())
-    states = []
+    states, pools = [], []
+    real = analysis.ProcessPoolExecutor
+    monkeypatch.setattr(analysis, "ProcessPoolExecutor", lambda *a: pools.append(a) or real(*a))
     for home, size in (("one", 1), ("many", 100)):
         ids = (f"a-{number:012}" for number in itertools.count())
         monkeypatch.setattr(arrivals, "new_id", lambda prefix, ids=ids: next(ids))
         with Memory(tmp_path / home) as memory:
+            recorder = Operations(memory._retriever, mapper=mapper if size > 1 else map)
             for start in range(0, len(reports), size):
-                memory.record_all(reports[start : start + size])
+                recorder.record_all(reports[start : start + size])
             states.append(stored(memory))
+    assert bool(pools) == (mapper is in_processes)
     assert len(states[0]["attempts"]) == 120
     assert all(states[0][name] for name in ("examples", "evidence", "observations", "blocks"))
     for name, rows in states[0].items():
         assert states[1][name] == rows, name
 
 
+@contextmanager
+def counting():
+    """Yields the calls to the driver, whether through SQLAlchemy or straight to SQLite."""
+    calls = []
+
+    def see(frame, event, function):
+        if event == "call" and frame.f_globals.get("__name__") == "psycopg.cursor":
+            name = frame.f_code.co_name
+        elif event == "c_call" and isinstance(getattr(function, "__self__", None), SQLITE):
+            name = function.__name__
+        else:
+            return
+        calls.extend([name] * name.startswith("execute"))
+
+    sys.setprofile(see)
+    try:
+        yield calls
+    finally:
+        sys.setprofile(None)
+
+
 def test_statements_do_not_grow_with_the_batch(memory):
-    statements = []
-    event.listen(
-        memory._database.backend.engine, "before_cursor_execute", lambda *a: statements.append(1)
-    )
-    reports = [
-        bare(key=f"k{n}", parent_key=f"k{n - 1}", params={"TILE": n}, latency_ms=1)
-        if n
-        else bare(key="k0")
-        for n in range(300)
-    ]
-    assert len(memory.record_all(reports)) == 300
-    assert len(statements) < 40
+    def statements(name, count):
+        keys = [f"{name}{n}" for n in range(count)]
+        reports = [
+            bare(key=key, parent_key=parent, params={"TILE": n}, latency_ms=1)
+            for n, (key, parent) in enumerate(zip(keys, [None, *keys], strict=False))
+        ]
+        with counting() as calls:
+            assert len(memory.record_all(reports)) == count
+        assert "executemany" in calls
+        return len(calls)
+
+    assert 10 < statements("many", 300) < 45
+    assert statements("more", 300) <= statements("few", 30) + 2
 
 
 @pytest.mark.parametrize(

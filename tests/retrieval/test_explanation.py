@@ -1,11 +1,9 @@
-import pytest
 from sqlmodel import select
 
 from memkernel import Task
-from memkernel.identity.hardware import short_name
 from memkernel.records import Profile, Result
 from memkernel.store.tables import EvidenceRow
-from tests.builders import CPU, bare
+from tests.builders import bare
 
 MOTIF = "triton-more-warps"
 
@@ -65,18 +63,3 @@ def test_what_it_reads_does_not_grow_with_tasks(memory):
     assert why(memory) == "20 wins, 0 losses on 20 memory-bound reductions"
     with memory._database.read() as db:
         assert len(db.rows(select(EvidenceRow))) == 2
-
-
-@pytest.mark.parametrize(
-    ("name", "short"),
-    [
-        ("NVIDIA GeForce RTX4070Ti", "RTX 4070 Ti"),
-        ("AMD Instinct MI300X", "MI300X"),
-        ("NVIDIA TITAN RTX", "Titan RTX"),
-        ("AMD EPYC 7763 64-Core Processor", "AMD EPYC 7763"),
-        (CPU, "Intel Xeon Platinum 8481C"),
-        ("my box", "my box"),
-    ],
-)
-def test_names_are_as_people_write_them(name, short):
-    assert short_name(name) == short

@@ -16,8 +16,9 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from benchmarks.catalogue import PROBLEMS, c_kernel, each
-from memkernel import Motif, Suggestion
+from memkernel import Motif, Suggestion, Task
 from memkernel.records import Appraisal, Evidence, Item, Q
+from memkernel.records.requests import Ask
 from memkernel.service.mcp import markdown
 from tests.builders import child, draft, lesson
 
@@ -140,3 +141,34 @@ def test_a_motif_is_shown_with_where_it_lost(service):
     shown = asyncio.run(session())
     assert "# AMD EPYC 7763, refine: wins 0, losses 1" in shown
     assert "# Lost on softmax" in shown and "a race ``` between threads" in shown
+
+
+@pytest.mark.parametrize("transport", ["http", "stdio"])
+def test_suggest_takes_all_that_can_be_asked(service, transport):
+    parent = service.write.record(draft(task=Task(name=f"asked over {transport}"))).id
+    task = {"name": "rows", "ops": ["softmax"], "shapes": [[8, 64]], "dtype": "float16"}
+    plain = {"hardware": "H100", "language": "cuda", "parent": parent, "k": 2}
+    asked = plain | {"text": "it spills", "source": "__global__ void f() { __syncthreads(); }"}
+    asked |= {"error": "misaligned address", "task": "rows", "profile": {"bottleneck": "latency"}}
+    assert asked.keys() == Ask.model_fields.keys()
+
+    async def session():
+        async with connected(service, transport, "read") as client:
+            described = {name: task[name] for name in ("ops", "shapes", "dtype")}
+            replies = [await call(client, "suggest", **asked, **described)]
+            replies += [
+                await call(client, "suggest", text="slow", profile='{"bottleneck": "memory"}')
+            ]
+            assert "bottleneck" in await call(
+                client, "suggest", True, text="a", profile={"bottleneck": "x"}
+            )
+            assert "ptxas" in await call(client, "suggest", True, text="slow", profile="no profile")
+            return [id_in(reply, "s") for reply in replies]
+
+    ids = asyncio.run(session())
+    logged = {e.id: e.question for e in service.admin.export() if e.type == "suggestion"}
+    whole, in_a_string = (logged[id] for id in ids)
+    assert plain.items() <= whole.items() and task.items() <= whole["task"].items()
+    assert whole["description"] == "it spills misaligned address"
+    assert "bound:latency" in whole["tags"] and "bound:memory" in in_a_string["tags"]
+    assert "has:transcendental" not in whole["tags"]  # The parent's source has that, but not ours.
