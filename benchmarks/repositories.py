@@ -27,7 +27,8 @@ from memkernel import Memory
 from memkernel.ingest.intake import Options
 from memkernel.ingest.repositories import pairs
 from memkernel.ingest.run import ingest
-from memkernel.retrieval.question import Question, read_question
+from memkernel.records.requests import Ask
+from memkernel.retrieval.question import read_question
 from memkernel.retrieval.vectors.embedding import load_encoder
 from memkernel.settings import Settings
 
@@ -82,7 +83,7 @@ def nearest(memory):
     vectors = encode([f"{m.technique.replace('-', ' ')}. {m.title}. {m.symptom}" for m in motifs])
 
     def policy(source, language):
-        asked = read_question(Question(source=source, language=language, k=TOP), None)
+        asked = read_question(Ask(source=source, language=language, k=TOP), None)
         order = (-vectors @ encode([asked.description])[0]).argsort()
         names = (motifs[at].technique for at in order if motifs[at].language == language)
         return list(dict.fromkeys(names))[:TOP]

@@ -140,8 +140,9 @@ def _growth(version: Version, real: list[dict], scratch: Path) -> list[bool]:
 def _joined(pairs: Iterator[tuple[str, str]], size: int) -> tuple[str, str]:
     before = after = ""
     for number, pair in enumerate(pairs):
-        # Each kernel gets a name of its own, or only the last of that name would be read.
-        old, new = (re.sub(r"\w*kernel\w*", rf"\g<0>_{number}", source) for source in pair)
+        # Only the last kernel of a name would be read, and numbered names would make ladders.
+        mark = str(number).translate(str.maketrans("0123456789", "abcdefghij"))
+        old, new = (re.sub(r"\w*kernel\w*", rf"\g<0>_{mark}", source) for source in pair)
         if max(len((before + old).encode()), len((after + new).encode())) >= size:
             break
         before, after = f"{before}{old}\n", f"{after}{new}\n"

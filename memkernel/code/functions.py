@@ -1,12 +1,12 @@
 """Finds the kernels in a source file, each with the functions of that file that it calls."""
 
-import ast
 import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
+from symtable import symtable
 
 from ast_grep_py import SgNode
 
@@ -62,7 +62,7 @@ def find_kernels(text: str, suffix: str) -> list[Function]:
         return []
     try:
         with warnings.catch_warnings(action="ignore"):
-            ast.parse(text)
+            symtable(text, "", "exec")  # This checks the syntax, and builds no tree.
     except (SyntaxError, RecursionError, MemoryError) as error:
         line, cause = getattr(error, "lineno", 1), getattr(error, "msg", "too deeply nested")
         raise InputError(f"line {line} cannot be parsed: {cause}") from None

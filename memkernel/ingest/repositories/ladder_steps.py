@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from memkernel.code.changes import applied
 from memkernel.identity.ids import digest
@@ -15,6 +16,11 @@ from memkernel.knowledge.duplicates import ingested_id
 from memkernel.records import NOISE, Example, Report
 
 _SAME_JOB = 0.65  # Numbered functions that share fewer arguments may be phases, not versions.
+_DESCRIPTION = re.compile(
+    r"^([ \t/*#]*(?:vers\w+|kernel|step) (\d+)\b(?=\W+[a-z]).*"
+    r"(?:\n(?!\W*(?:vers|kernel|step)|.*\./)[ \t]*\w.*)*)",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 def read(intake: Intake, ladder: Ladder, timings: Timings) -> None:
@@ -61,7 +67,7 @@ def _examples(
     origin: Origin, parent: Step, step: Step, gain: float | None, timings: Timings
 ) -> list[Example]:
     old, new = parent.kernel, step.kernel
-    about = _described(step)
+    about = _descriptions(step.text).get(str(step.number), "")
     phases = parent.path == step.path and pairs.shared_parameters(old, new) < _SAME_JOB
     doubted = phases or claims.is_plain(about) or claims.is_slower(about)
     if gain <= NOISE if gain else doubted or not pairs.similarity(old, new):
@@ -83,10 +89,8 @@ def _examples(
     return pairs.unnamed(old, new, provenance) if gain else []
 
 
-def _described(step: Step) -> str:
-    """What a comment in its file says of `version 3` or `kernel 3`."""
-    start = rf"^[ \t/*#]*(?:vers\w+|kernel|step) {step.number}\b(?=\W+[a-z])"
-    found = re.search(
-        rf"{start}.*(\n(?!\W*(vers|kernel|step)|.*\./)[ \t]*\w.*)*", step.text, re.I | re.M
-    )
-    return " ".join(found[0].strip("/*# \n").split()) if found else ""
+@lru_cache(maxsize=8)
+def _descriptions(text: str) -> dict[str, str]:
+    """What a file's comments first say of `version 3` or `kernel 3`, by that number."""
+    found = _DESCRIPTION.findall(text)
+    return {number: " ".join(said.strip("/*# \n").split()) for said, number in reversed(found)}
