@@ -38,9 +38,8 @@ class Journal:
 
     def __init__(self, home: Path, evaluator: Evaluator, *how: object, keep: bool = True) -> None:
         self.evaluator, self.keep = evaluator, keep
-        identity = repr(
-            (task_keys(evaluator.task).key, evaluator.hardware, evaluator.language, how)
-        )
+        task = task_keys(evaluator.task).key
+        identity = repr((task, evaluator.hardware, evaluator.language, how))
         self.path = home / "runs" / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.json"
         self.pending: Pending | None = None
 

@@ -1,12 +1,14 @@
-"""The changes that need no model: a motif's rewrite, another param, a recalled recipe."""
+"""The steps that need no model: choosing a parent, and a rewrite, a param or a recipe for it."""
 
+import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from memkernel.agent.builtin import apply_motif, is_tunable, variants
 from memkernel.agent.run import Proposal, Run
 from memkernel.code.source import with_params
+from memkernel.code.tags import kernel_tags
 from memkernel.connect import MemoryLike
 from memkernel.identity.tasks import Kinship, kinship
 from memkernel.learning import constants
@@ -15,6 +17,8 @@ from memkernel.records import Attempt, Item, Kernel, Motif, Suggestion
 
 _CANDIDATES = 30
 _MAX_LINEAGE = 200
+_POOL = 3
+_OPTIMISM = 0.3  # in log speed: a fresh parent may be this far behind and still get its turn
 
 
 @dataclass(frozen=True)
@@ -25,17 +29,15 @@ class Moves:
     shuffle: random.Random | None = None
 
     def suggest(self, run: Run, parent: Attempt | None) -> Suggestion:
-        suggestion = self.memory.suggest(
-            task=run.task,
-            parent=parent.id if parent else None,
-            hardware=run.hardware,
-            language=run.language,
-            k=_CANDIDATES,
-        )
+        suggestion = self._ask(run, parent=parent.id if parent else None)
         if not self.shuffle:
             return suggestion
         items = sorted(suggestion.items, key=lambda item: item.motif.id)
         return Suggestion(id=suggestion.id, items=tuple(self.shuffle.sample(items, len(items))))
+
+    def _ask(self, run: Run, **about: object) -> Suggestion:
+        setting = {"task": run.task, "hardware": run.hardware, "language": run.language}
+        return self.memory.suggest(**setting, **about, k=_CANDIDATES)
 
     def rewrites(
         self, run: Run, parent: Attempt, suggestion: Suggestion, items: Sequence[Item]
@@ -60,14 +62,7 @@ class Moves:
             if not changed:
                 break
             kernel, applied = changed, [*applied, id]
-            items = self.memory.suggest(
-                task=run.task,
-                source=kernel.source,
-                profile=parent.profile,
-                hardware=run.hardware,
-                language=run.language,
-                k=_CANDIDATES,
-            ).items
+            items = self._ask(run, source=kernel.source, profile=parent.profile).items
         if len(applied) < 2 or run.earlier(kernel):
             return None
         return Proposal(kernel, " + ".join(applied), parent, suggestion.id, tuple(applied))
@@ -78,13 +73,9 @@ class Moves:
             (self.shuffle or random).shuffle(kernels)
             yield from (Proposal(kernel, _changed(parent, kernel), parent) for kernel in kernels)
             return
-        for entry in self.memory.rank(
-            run.task,
-            [kernel.params for kernel in kernels],
-            hardware=run.hardware,
-            language=parent.language,
-            parent=parent.id,
-        ):
+        candidates = [kernel.params for kernel in kernels]
+        setting = {"hardware": run.hardware, "language": parent.language, "parent": parent.id}
+        for entry in self.memory.rank(run.task, candidates, **setting):
             kernel = kernels[entry.index]
             yield Proposal(kernel, _changed(parent, kernel), parent, q=entry.q)
 
@@ -96,10 +87,8 @@ class Moves:
         With `whole`, this very task's best kernel may replace the parent outright.
         """
         for known in suggestion.kernels:
-            if (
-                known.id == parent.id
-                or (closeness := kinship(known.task, run.task)) < Kinship.RESIZED
-            ):
+            closeness = kinship(known.task, run.task)
+            if known.id == parent.id or closeness < Kinship.RESIZED:
                 continue
             motifs = self._recipe(known)
             if closeness >= Kinship.RENAMED and known.source and whole:
@@ -141,3 +130,30 @@ def _replay(motifs: list[Motif], known: Attempt, kernel: Kernel) -> tuple[Kernel
             applied.append(motif.id)
     tuned = {k: v for k, v in known.params.items() if k in kernel.params and is_tunable(k)}
     return with_params(kernel, tuned), applied
+
+
+def parent_pool(run: Run) -> list[Attempt]:
+    """The best, and the quickest of each other mix of techniques."""
+    passed = [a for a in run.attempts if a.verdict == "passed" and not a.left_to_library]
+    passed = passed or run.leaders
+    kinds: dict[frozenset[str], Attempt] = {}
+    for attempt in sorted(passed, key=lambda a: (a is not run.best, -_lag(run, a))):
+        tags = kernel_tags(attempt.source or "", attempt.language)
+        kinds.setdefault(frozenset(tag for tag in tags if tag.startswith("uses:")), attempt)
+    return list(kinds.values())[:_POOL]
+
+
+def _lag(run: Run, attempt: Attempt) -> float:
+    """Its log speed beside the best's, at most 0. Eager is what both were timed in turns with."""
+    own, best = attempt.speedup.eager, run.best.speedup.eager if run.best else None
+    return min(math.log(own / best), 0) if own and best else 0
+
+
+def choose_parent(run: Run, promise: Callable[[Attempt], float]) -> Attempt:
+    """`promise` is the gain that memory expects from a parent. Each try on it halves the hope."""
+
+    def value(parent: Attempt) -> float:
+        tries = sum(child.generation is not None for child in run.children(parent))
+        return _lag(run, parent) + (promise(parent) + _OPTIMISM) * 0.5**tries
+
+    return max(parent_pool(run), key=value)

@@ -1,8 +1,7 @@
 """The built-in generator's choice of what to try next. It needs no model."""
 
 from memkernel.agent import builtin
-from memkernel.agent.moves import Moves, unspent_first
-from memkernel.agent.parents import pool
+from memkernel.agent.moves import Moves, parent_pool, unspent_first
 from memkernel.agent.run import Proposal, Run
 from memkernel.codegen import DRAFTERS
 from memkernel.errors import InputError
@@ -35,7 +34,7 @@ class Rewriter:
         if not run.best or not self.evaluator.timed or run.best.language == "torch":
             return None
         # When the best has no move left, a step that gained nothing alone may open the way.
-        sound = (p for p in pool(run) if p is run.best or p.outcome("parent") != "slower")
+        sound = (p for p in parent_pool(run) if p is run.best or p.outcome("parent") != "slower")
         return next(filter(None, (self._change(run, parent) for parent in sound)), None)
 
     def _change(self, run: Run, parent: Attempt) -> Proposal | None:
@@ -44,9 +43,7 @@ class Rewriter:
             recalled := moves.recall(run, parent, suggestion, whole=not self.start)
         ):
             return recalled
-        tunings = moves.tunings(run, parent)
-        if parent is not run.best:
-            tunings = iter(())
+        tunings = moves.tunings(run, parent) if parent is run.best else iter(())
         if moves.shuffle:
             offered = [*moves.rewrites(run, parent, suggestion, suggestion.items), *tunings]
             return moves.shuffle.choice(offered) if offered else None

@@ -5,17 +5,7 @@ from typing import Annotated
 
 import typer
 
-from memkernel.cli.commands import (
-    browse,
-    doctor,
-    export,
-    ingest,
-    optimize,
-    serve,
-    stats,
-    upkeep,
-    verify,
-)
+from memkernel.cli.commands import browse, doctor, export, ingest, optimize, serve, upkeep, verify
 from memkernel.cli.output import reporting
 from memkernel.version import VERSION
 
@@ -28,7 +18,7 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., None]] = [
     *(optimize.optimize, verify.verify, browse.suggest, browse.show, browse.list_, browse.retract),
-    *(stats.stats, ingest.ingest, export.export, serve.serve, serve.mcp),
+    *(browse.stats, ingest.ingest, export.export, serve.serve, serve.mcp),
     *(upkeep.backup, upkeep.restore, upkeep.move, upkeep.reindex, doctor.doctor),
 ]
 for command in _COMMANDS:

@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import typer
+from typer import Option
 
-from memkernel.errors import InputError
 from memkernel.files import read_text
 
 if TYPE_CHECKING:
@@ -13,28 +12,25 @@ if TYPE_CHECKING:
 
 Hardware = Annotated[
     str | None,
-    typer.Option(help="A GPU to compile for, such as H100. With --ray, the GPU or CPU to run on."),
+    Option(help="A GPU to compile for, such as H100. With --ray, the GPU or CPU to run on."),
 ]
 Ray = Annotated[
     str | None,
-    typer.Option(
-        metavar="ADDRESS", help="Run kernels on this Ray cluster; by default $MEMKERNEL_RAY."
-    ),
+    Option(metavar="ADDRESS", help="Run kernels on this Ray cluster; by default $MEMKERNEL_RAY."),
 ]
+ApiBase = Annotated[str | None, Option(metavar="URL", help="The model's server.")]
 Dtype = Annotated[
     Literal["float32", "float16", "bfloat16"] | None,
-    typer.Option(help="Cast the problem's floating inputs and weights."),
+    Option(help="Cast the problem's floating inputs and weights."),
 ]
-Tf32 = Annotated[bool, typer.Option("--tf32", help="Allow TF32 on a GPU, for PyTorch too.")]
+Tf32 = Annotated[bool, Option("--tf32", help="Allow TF32 on a GPU, for PyTorch too.")]
 Sizes = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="Override one of the problem's sizes."),
+    Option("--set", metavar="NAME=VALUE", help="Override one of the problem's sizes."),
 ]
 Timeout = Annotated[
     float | None,
-    typer.Option(
-        min=0.1, max=86400, metavar="SECONDS", help="For a build or one call; by default 180."
-    ),
+    Option(min=0.1, max=86400, metavar="SECONDS", help="For a build or one call; by default 180."),
 ]
 
 
@@ -68,10 +64,3 @@ def read_problem(path: Path) -> dict[str, Any]:
     from memkernel.records import MAX_SOURCE
 
     return {"source": read_text(path, MAX_SOURCE), "name": path.stem}
-
-
-def require_local(command: str) -> None:
-    from memkernel.settings import Settings
-
-    if Settings().url:
-        raise InputError(f"{command} works on the store itself; unset MEMKERNEL_URL to run it here")

@@ -5,10 +5,11 @@ from typing import Self
 
 from rich.text import Text
 
+from memkernel import phrases
 from memkernel.agent.loop import Observer
 from memkernel.agent.run import Proposal, Run
-from memkernel.cli import render, styles
-from memkernel.cli.styles import plain
+from memkernel.cli import render
+from memkernel.cli.render import plain
 from memkernel.files import copy_file, write_text
 from memkernel.harness.evaluator import Evaluator
 from memkernel.records import Attempt
@@ -27,9 +28,8 @@ _NAME_WIDTH = 24
 
 
 def headings(named: bool) -> Text:
-    return _row(
-        [Text(heading, "dim") for heading in _COLUMNS], Text("problem", "dim") if named else None
-    )
+    cells = [Text(heading, "dim") for heading in _COLUMNS]
+    return _row(cells, Text("problem", "dim") if named else None)
 
 
 def _row(cells: list[Text], name: Text | None) -> Text:
@@ -55,7 +55,7 @@ class Progress(Observer):
         self.backup: Path | None = None
         self.console = render.console()
         self.console.quiet = quiet
-        self.console.print(plain(f"{styles.task(evaluator.task)} on {evaluator.hardware}", "bold"))
+        self.console.print(plain(f"{phrases.task(evaluator.task)} on {evaluator.hardware}", "bold"))
         if not named:
             self.console.print(headings(named=False), soft_wrap=True)
         self.status = self.console.status("drafting")
@@ -75,14 +75,9 @@ class Progress(Observer):
         line = f"{self.name}: {text.lstrip()}" if self.name else text
         self.console.print(plain(line, style), soft_wrap=True)
 
-    def _row(self, *cells: Text) -> None:
-        self.console.print(
-            _row(list(cells), plain(self.name) if self.name else None), soft_wrap=True
-        )
-
     def began(self, run: Run) -> None:
         if run.attempts:
-            self._say(f"Going on after {styles.count(len(run.attempts), 'attempt')}.")
+            self._say(f"Going on after {phrases.count(len(run.attempts), 'attempt')}.")
 
     def trying(self, run: Run, proposal: Proposal) -> None:
         self.status.update(plain(f"verifying {proposal.label}"))
@@ -92,15 +87,13 @@ class Progress(Observer):
         if leads := attempt is run.best:
             self._write(attempt)  # first, so that Ctrl-C on seeing the row keeps its kernel
         expected = proposal.q.speedup if proposal.q else 1  # exactly 1 while there is no evidence
-        self._row(
+        cells = [
             Text(str(len(run.attempts))),
             plain(proposal.label, "bold" if leads else ""),
             Text("-" if expected == 1 else f"{expected:.2f}x"),
-            styles.verdict(attempt),
-            Text(styles.milliseconds(attempt.latency_ms)),
-            styles.ratio(attempt, "parent"),
-            styles.ratio(attempt, "eager"),
-        )
+            *render.figures(attempt),
+        ]
+        self.console.print(_row(cells, plain(self.name) if self.name else None), soft_wrap=True)
         if attempt.reason:
             self._say(f"   {attempt.id}: {attempt.reason}", "dim")
 
@@ -110,15 +103,17 @@ class Progress(Observer):
     def _write(self, attempt: Attempt) -> None:
         if not self.output:
             return
+        source = attempt.source or ""
         # A file that is there may hold better work, or a person's.
-        if not self.written and self.output.is_file() and not self._holds(attempt):
+        if (
+            not self.written
+            and self.output.is_file()
+            and self.output.read_bytes() != source.encode()
+        ):
             self.backup = self.output.with_name(f"{self.output.name}.bak")
             copy_file(self.output, self.backup)
-        write_text(self.output, attempt.source or "")
+        write_text(self.output, source)
         self.written = True
-
-    def _holds(self, attempt: Attempt) -> bool:
-        return bool(self.output and self.output.read_bytes() == (attempt.source or "").encode())
 
     def finish(self, run: Run) -> None:
         self.status.stop()
@@ -135,7 +130,7 @@ class Progress(Observer):
             return
         self.console.print()
         self._say(_conclusion(run), "bold")
-        spent = [("stopped", run.stopped), ("cost", styles.cost(run.cost))]
+        spent = [("stopped", run.stopped), ("cost", render.cost(run.cost))]
         spent.append(("reworded", ", ".join(run.revised)))
         if not (best := run.best):
             if run.attempts:
@@ -148,7 +143,7 @@ class Progress(Observer):
 
 
 def _conclusion(run: Run) -> str:
-    tried = styles.count(len(run.attempts), "attempt")
+    tried = phrases.count(len(run.attempts), "attempt")
     if not (best := run.best):
         return f"No kernel passed in {tried}."
     if best.left_to_library and len(run.leaders) == 1:
@@ -156,7 +151,7 @@ def _conclusion(run: Run) -> str:
     if best.latency_ms is None:
         return "The kernel is correct. With no GPU it cannot be timed, so it was not changed."
     # No ratio: these two were not timed in turns.
-    first, last = (styles.milliseconds(a.latency_ms) for a in (run.leaders[0], best))
+    first, last = (phrases.milliseconds(a.latency_ms) for a in (run.leaders[0], best))
     sentence = f"From {first} to {last} in {tried}."
     if len(run.leaders) == 1:
         sentence = f"No improvement on the first kernel in {tried}."

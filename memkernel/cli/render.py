@@ -1,8 +1,9 @@
-"""Attempts, motifs and suggestions, for a person at a terminal."""
+"""Attempts, motifs, suggestions and statistics, for a person at a terminal."""
 
 import difflib
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich.console import Console
 from rich.padding import Padding
@@ -11,9 +12,9 @@ from rich.text import Text
 
 from memkernel import phrases
 from memkernel.agent.budget import Cost
-from memkernel.cli import styles
-from memkernel.cli.styles import plain
+from memkernel.cli.output import printable
 from memkernel.harness.sizes import as_flags
+from memkernel.phrases import Baseline, Phrase
 from memkernel.records import (
     Appraisal,
     Attempt,
@@ -25,9 +26,60 @@ from memkernel.records import (
     Profile,
     Suggestion,
 )
+from memkernel.records.summaries import Calibration, Payoff, Series
 
+_STYLES = {"good": "green", "bad": "red", "odd": "yellow", "dim": "dim", "": ""}
 Row = tuple[str, Text | str | None]
+_LISTED = 20  # skipped files
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+_NO_PAYOFF = """\
+Nothing to judge yet. Run `memkernel optimize PROBLEM.py`, or have your own agent record its \
+attempts with `parent`, `suggestion` and `applied`.
+Ingested and retracted attempts, and Triton autotuning, do not count here."""
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text that rich will not read as markup."""
+    return Text(printable(str(text)), style)
+
+
+def _styled(phrase: Phrase) -> Text:
+    aside = f" {phrase.aside}" if phrase.aside else ""
+    return Text.assemble((phrase.text, _STYLES[phrase.tone]), aside)
+
+
+def verdict(attempt: Attempt) -> Text:
+    return _styled(phrases.verdict(attempt))
+
+
+def ratio(attempt: Attempt, baseline: Baseline) -> Text:
+    return _styled(phrases.ratio(attempt, baseline))
+
+
+def comparison(attempt: Attempt, baseline: Baseline) -> Text | None:
+    found = phrases.comparison(attempt, baseline)
+    return _styled(found) if found else None
+
+
+def result(attempt: Attempt) -> Text:
+    """Its speedup over its parent or, if it has none, its verdict and the reason."""
+    if attempt.speedup.parent:
+        said = ratio(attempt, "parent")
+    else:
+        reason = textwrap.fill(attempt.reason or "", 160).partition("\n")[0]
+        said = verdict(attempt) + plain(f": {reason}" if reason else "")
+    others = len(attempt.applied) - 1
+    return said + Text(
+        f", with {phrases.count(others, 'other motif')}" if others > 0 else "", "dim"
+    )
+
+
+def cost(spent: Cost) -> str | None:
+    if not spent.calls:
+        return None
+    price = "price unknown" if spent.dollars is None else f"${spent.dollars:.4f}"
+    tokens = f"{'about ' * spent.estimated}{spent.tokens:,} tokens"
+    return f"{phrases.count(spent.calls, 'call')}, {tokens}, {price}"
 
 
 def console() -> Console:
@@ -35,6 +87,10 @@ def console() -> Console:
     if not found.is_terminal:
         found.width = 160
     return found
+
+
+def _heading(text: str) -> None:
+    console().print(f"\n{text}", style="bold")
 
 
 def facts(rows: Iterable[Row]) -> None:
@@ -65,18 +121,14 @@ def _diff(before: str, after: str, context: int, indent: int = 0, numbered: bool
 def measured(shown: Attempt) -> list[Row]:
     """What the harness found, from the latency on."""
     found = shown.measurement
+    latency = phrases.milliseconds(shown.latency_ms) if shown.latency_ms else None
     rows: list[Row] = [
-        ("latency", (shown.latency_ms and styles.milliseconds(shown.latency_ms)) or None)
+        ("latency", phrases.INTERPRETED if shown.ran_on == "interpreter" else latency)
     ]
-    if shown.ran_on == "interpreter":
-        rows = [("latency", phrases.INTERPRETED)]
-    rows += [
-        (f"vs {name}", styles.comparison(shown, key)) for key, name in phrases.BASELINES.items()
-    ]
+    rows += [(f"vs {name}", comparison(shown, key)) for key, name in phrases.BASELINES.items()]
     if found:
-        rows.append(
-            ("kernel", ", ".join(filter(None, (shown.language, found.kind, found.generality))))
-        )
+        traits = filter(None, (shown.language, found.kind, found.generality))
+        rows.append(("kernel", ", ".join(traits)))
         if failure := found.failure:
             rows += [("check", failure.check), ("detail", failure.detail)]
             rows.append(("reproduce", failure.reproduce))
@@ -95,17 +147,17 @@ def profiled(profile: Profile) -> list[Row]:
 
 
 def attempt(shown: Attempt, parent: Attempt | None = None) -> None:
-    threads = f", {styles.count(shown.measurement.threads, 'thread')}" if shown.measurement else ""
+    threads = f", {phrases.count(shown.measurement.threads, 'thread')}" if shown.measurement else ""
     facts(
         [
             ("attempt", f"{shown.id}, {shown.trust}, by {shown.reporter}"),
-            ("task", styles.task(shown.task)),
+            ("task", phrases.task(shown.task)),
             ("hardware", shown.hardware + threads * (shown.language in ("c", "torch"))),
             ("parent", shown.parent),
             ("applied", ", ".join(shown.applied)),
             ("params", " ".join(f"{name}={value}" for name, value in shown.params.items())),
             ("model", _model(shown.generation) if shown.generation else None),
-            ("verdict", styles.verdict(shown)),
+            ("verdict", verdict(shown)),
             ("reason", shown.reason),
             *measured(shown),
         ]
@@ -116,7 +168,7 @@ def attempt(shown: Attempt, parent: Attempt | None = None) -> None:
 
 
 def _model(call: Generation) -> str:
-    return f"{call.model}, {styles.cost(Cost.of([call]))}; --json has the prompt and the reply"
+    return f"{call.model}, {cost(Cost.of([call]))}; --json has the prompt and the reply"
 
 
 def attempts(shown: Sequence[Attempt]) -> None:
@@ -124,26 +176,21 @@ def attempts(shown: Sequence[Attempt]) -> None:
         console().print("No attempts yet. `memkernel optimize PROBLEM.py` makes some.")
         return
     headings = "attempt", "task", "change", "verdict", "latency", "vs parent", "vs eager"
-    rows = (
-        (
-            *(row.id, row.task.name, ", ".join(row.applied) or row.stage or ""),
-            *(styles.verdict(row), styles.milliseconds(row.latency_ms)),
-            *(styles.ratio(row, "parent"), styles.ratio(row, "eager")),
-        )
-        for row in shown
-    )
+    rows = ((a.id, a.task.name, ", ".join(a.applied) or a.stage or "", *figures(a)) for a in shown)
     table(headings, rows)
+
+
+def figures(shown: Attempt) -> list[Text]:
+    """The cells of a table for its verdict, its latency, and its speedups over parent and eager."""
+    latency = Text(phrases.milliseconds(shown.latency_ms))
+    return [verdict(shown), latency, ratio(shown, "parent"), ratio(shown, "eager")]
 
 
 def by_size(shown: Sequence[Attempt]) -> None:
     headings = "attempt", "sizes", "verdict", "latency", "vs parent", "vs eager", "vs compile"
     rows = (
-        (
-            *(row.id, as_flags(row.task.sizes).replace("--set ", "")),
-            *(styles.verdict(row), styles.milliseconds(row.latency_ms)),
-            *(styles.ratio(row, baseline) for baseline in phrases.BASELINES),
-        )
-        for row in shown
+        (a.id, as_flags(a.task.sizes).replace("--set ", ""), *figures(a), ratio(a, "compile"))
+        for a in shown
     )
     table(headings, rows)
     for row in shown:
@@ -173,7 +220,7 @@ def motif(shown: Motif, evidence: Evidence, seen: Sequence[Example]) -> None:
     if found := [example.provenance for example in seen if example.provenance.repository]:
         console().print()
         rows = ((p.origin, phrases.provenance(p), phrases.claim(p)) for p in found)
-        table((styles.count(evidence.examples, "example"), "where", "claim"), rows)
+        table((phrases.count(evidence.examples, "example"), "where", "claim"), rows)
 
 
 def appraisal(shown: Appraisal) -> None:
@@ -192,20 +239,15 @@ def appraisal(shown: Appraisal) -> None:
     table(("hardware", "stage", "expect", "valid", "wins", "losses", "unclear", "claimed"), rows)
     for title, found in (("Wins", shown.wins), ("Counter-examples", shown.counter_examples)):
         if found:
-            console().print(f"\n{title}, latest first", style="bold")
-            cases = ((a.id, styles.task(a.task), a.hardware, styles.result(a)) for a in found)
+            _heading(f"{title}, latest first")
+            cases = ((a.id, phrases.task(a.task), a.hardware, result(a)) for a in found)
             table(("attempt", "task", "hardware", "result"), cases)
 
 
 def kernel(shown: FoundKernel) -> None:
-    rows: list[Row] = [("kernel", f"{shown.id}, {shown.name} ({shown.language})")]
-    facts(
-        [
-            *rows,
-            ("uses", ", ".join(shown.techniques)),
-            ("from", phrases.provenance(shown.provenance)),
-        ]
-    )
+    name = f"{shown.id}, {shown.name} ({shown.language})"
+    origin = phrases.provenance(shown.provenance)
+    facts([("kernel", name), ("uses", ", ".join(shown.techniques)), ("from", origin)])
     console().print(plain(f"\n{shown.source}"), soft_wrap=True, end="")
 
 
@@ -240,5 +282,69 @@ def suggestion(shown: Suggestion) -> None:
         out.print("Best known kernels", style="bold")
         attempts(shown.kernels)
     if shown.pitfalls:
-        out.print("\nPitfalls", style="bold")
+        _heading("Pitfalls")
         attempts(shown.pitfalls)
+
+
+def payoff(found: Payoff) -> None:
+    if not found.since:
+        print(_NO_PAYOFF)
+        return
+    print(phrases.window(found))
+    _heading("Attempts to a first valid kernel")
+    if found.first_valid.searches:
+        _series(found.first_valid, "{:.1f}", ("task", "tasks"), found.unsolved)
+    else:
+        print("No new task was drafted.")
+    _heading("Gain per attempt, over the best kernel so far")
+    if found.gain.searches:
+        _series(found.gain, "{:.3f}x", ("search", "searches"))
+    else:
+        print("No attempt was timed against its parent. Record attempts with `parent`.")
+    _heading("Calibration")
+    _calibration(found.calibration)
+    if {found.first_valid.trend, found.gain.trend} & {"improving", "worsening"}:
+        print(f"\n{phrases.TREND_CAVEAT}")
+
+
+def _series(shown: Series, style: str, nouns: tuple[str, str], unsolved: int = 0) -> None:
+
+    def figure(value: float | None) -> str:
+        return "-" if value is None else style.format(value)
+
+    spread = f" ({figure(shown.low)} to {figure(shown.high)})" * (shown.low != shown.high)
+    print(f"{figure(shown.value)}{spread}, {phrases.basis(shown, nouns, unsolved)}")
+    if len(shown.periods) > 1:
+        rows = (
+            (f"{p.start:%Y-%m-%d}", f"{p.end:%Y-%m-%d}", p.searches, p.attempts, figure(p.value))
+            for p in shown.periods
+        )
+        table(("from", "to", nouns[1], "attempts", "mean"), rows)
+
+
+def _calibration(shown: Calibration) -> None:
+
+    if not shown.valid:
+        print("No attempt has tested a forecast. Record `suggestion`, and one motif as `applied`.")
+        return
+    misses = f"\n{shown.below} fell short of their interval, and {shown.above} beat it"
+    bands = shown.valid_by_forecast if len(shown.valid_by_forecast) > 1 else ()
+    coverage = phrases.rate(shown.coverage) + misses if shown.coverage else None
+    valid = "\n  ".join(map(phrases.rate, (shown.valid, *bands)))
+    facts([("in the 80% interval", coverage), ("valid", valid)])
+
+
+def ingested(summary: dict[str, Any]) -> None:
+    added = [phrases.count(n, name[:-1]) for name, n in summary["added"].items() if n]
+    skipped = [f"{entry['path']}: {entry['reason']}" for entry in summary["skipped"]]
+    if more := skipped[_LISTED:]:
+        skipped[_LISTED:] = [f"and {len(more):,} more, which --json lists"]
+    facts(
+        [
+            ("added", ", ".join(added) or "nothing"),
+            ("duplicates", summary["duplicates"] and str(summary["duplicates"])),
+            ("skipped", "\n".join(skipped)),
+            ("reworded", ", ".join(summary.get("revised", ()))),
+            ("cost", cost(Cost(**summary.get("cost", {})))),
+        ]
+    )

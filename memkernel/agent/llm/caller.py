@@ -5,10 +5,11 @@ from typing import Any
 
 from memkernel.agent.budget import Budget
 from memkernel.agent.llm.model import ContextError, Llm, ModelError
-from memkernel.agent.llm.prompting import Recollection, fit
+from memkernel.agent.llm.prompting import Recollection, render_template
 from memkernel.agent.run import Run
 from memkernel.errors import InputError
-from memkernel.records import Generation
+from memkernel.harness.sizes import with_sizes
+from memkernel.records import Generation, Task
 
 
 class DryRun(Exception):
@@ -30,8 +31,7 @@ class Caller:
     def ask(self, run: Run, name: str, memory: Recollection, **facts: Any) -> Generation:
         llm, budget = self.llm, self.budget
         while True:
-            room = llm.context - llm.reply_room
-            prompt = fit(name, run.task, memory, room, llm.count, **facts)
+            prompt = self._fitted(name, run.task, memory, facts)
             if self.dry:
                 raise DryRun(llm.redact(prompt))
             budget.check_time(run.seconds)
@@ -45,3 +45,18 @@ class Caller:
             except ModelError:
                 budget.check_time(run.seconds + 1)
                 raise
+
+    def _fitted(self, name: str, task: Task, memory: Recollection, facts: dict[str, Any]) -> str:
+        """The prompt with as much of `memory` as fits. `memory` keeps what was shown."""
+        facts = facts | {"task": task, "problem": with_sizes(task.source or "", task.sizes)}
+        room = self.llm.context - self.llm.reply_room
+        while (
+            size := self.llm.count(prompt := render_template(name, memory=memory, **facts))
+        ) > room:
+            if not memory.drop():
+                raise ContextError(
+                    f"with no memory in it the prompt still takes about {size:,} tokens, and the "
+                    f"model has room for {room:,}; use a model with more context, or correct "
+                    "--context"
+                )
+        return prompt

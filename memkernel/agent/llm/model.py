@@ -16,6 +16,7 @@ UNKNOWN_CONTEXT = 32_768
 TIMEOUT = 600.0
 WAITS: Sequence[float] = (2, 4, 8, 16, 32, 60)
 _MOST_OUTPUT = 32_768
+_FINISHES: dict[str, Any] = {"length": "cut off", "content_filter": "refused"}
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 
 
@@ -57,9 +58,8 @@ class Llm:
                 "or openai/NAME with --api-base for a local server"
             ) from None
         # The table itself: `get_model_info` asks some providers' servers.
-        facts = litellm.model_cost.get(f"{self.provider}/{name}") or litellm.model_cost.get(
-            name, {}
-        )
+        table = litellm.model_cost
+        facts = table.get(f"{self.provider}/{name}") or table.get(name, {})
         self.context: int = context or facts.get("max_input_tokens") or UNKNOWN_CONTEXT
         self._most_output = min(facts.get("max_output_tokens") or _MOST_OUTPUT, _MOST_OUTPUT)
         prices = facts.get("input_cost_per_token"), facts.get("output_cost_per_token")
@@ -110,18 +110,15 @@ class Llm:
         reply = self.redact((choice and choice.message.content) or "")
         usage = getattr(response, "usage", None)
         read, written = (getattr(usage, n, 0) for n in ("prompt_tokens", "completion_tokens"))
-        finish = {"length": "cut off", "content_filter": "refused"}
-        return Generation.model_validate(
-            {
-                "model": self.model,
-                "prompt": prompt,
-                "reply": reply.encode(errors="replace").decode().replace("\0", "")[:MAX_SOURCE],
-                "finish": finish.get(choice.finish_reason if choice else ""),
-                # A server that counts nothing has not used nothing.
-                "input_tokens": read or None,
-                "output_tokens": written if read else None,
-                "dollars": self._dollars(response) if read else None,
-            }
+        return Generation(
+            model=self.model,
+            prompt=prompt,
+            reply=reply.encode(errors="replace").decode().replace("\0", "")[:MAX_SOURCE],
+            finish=_FINISHES.get(choice.finish_reason if choice else ""),
+            # A server that counts nothing has not used nothing.
+            input_tokens=read or None,
+            output_tokens=written if read else None,
+            dollars=self._dollars(response) if read else None,
         )
 
     def _dollars(self, response: Any) -> float | None:
@@ -129,10 +126,8 @@ class Llm:
             return None
         with suppress(Exception):  # litellm knows discounts and tiers, but raises bare Exception
             return float(_litellm().completion_cost(response, model=self.model))
-        usage = response.usage
-        return float(
-            self.prices[0] * usage.prompt_tokens + self.prices[1] * usage.completion_tokens
-        )
+        usage, (reading, writing) = response.usage, self.prices
+        return float(reading * usage.prompt_tokens + writing * usage.completion_tokens)
 
     def _transient(self, error: Exception) -> str:
         """Raises for an error that will not pass. Describes any other."""

@@ -2,17 +2,14 @@
 
 import difflib
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from memkernel.agent.llm.model import ContextError
 from memkernel.code.diff import excerpt
-from memkernel.harness.sizes import with_sizes
-from memkernel.records import Attempt, Item, Task
+from memkernel.records import Attempt, Item
 
 
 def fenced(text: str, language: str = "") -> str:
@@ -61,28 +58,5 @@ class Recollection:
         return bool(left)
 
 
-def render(name: str, task: Task, **facts: Any) -> str:
-    problem = with_sizes(task.source or "", task.sizes)
-    return render_template(name, task=task, problem=problem, **facts)
-
-
 def render_template(name: str, **facts: Any) -> str:
     return _templates().get_template(f"{name}.md.jinja").render(**facts).strip() + "\n"
-
-
-def fit(
-    name: str,
-    task: Task,
-    memory: Recollection,
-    room: int,
-    count: Callable[[str], int],
-    **facts: Any,
-) -> str:
-    """The prompt with as much of `memory` as fits `room` tokens. `memory` keeps what was shown."""
-    while (size := count(prompt := render(name, task, memory=memory, **facts))) > room:
-        if not memory.drop():
-            raise ContextError(
-                f"with no memory in it the prompt still takes about {size:,} tokens, and the model "
-                f"has room for {room:,}; use a model with more context, or correct --context"
-            )
-    return prompt

@@ -31,16 +31,9 @@ def reflect(run: Run, memory: MemoryLike, caller: Caller, journal: Journal) -> N
         # A resumed run goes on after the calls that it has already paid for.
         for motif, attempt in _subjects(run, memory)[len(run.reflections) :]:
             parent = memory.attempt(attempt.parent or "")
-            generation = caller.ask(
-                run,
-                "reflect",
-                Recollection(),
-                motif=motif,
-                attempt=attempt,
-                parent=parent,
-                forecast=run.forecasts.get(attempt.id),
-                tags=_situation(parent).of_kind(*_KINDS),
-            )
+            facts = {"motif": motif, "attempt": attempt, "parent": parent, "tags": _tags(parent)}
+            forecast = run.forecasts.get(attempt.id)
+            generation = caller.ask(run, "reflect", Recollection(), forecast=forecast, **facts)
             run.reflections.append(generation)
             if wording := _wording(generation.reply, motif, parent, memory):
                 run.revised.append(memory.revise_motif(motif.id, wording).id)
@@ -66,8 +59,8 @@ def _subjects(run: Run, memory: MemoryLike) -> list[tuple[Motif, Attempt]]:
     return list(found.values())[:_MOST]
 
 
-def _situation(parent: Attempt) -> Situation:
-    return Situation.before(parent, parent)
+def _tags(parent: Attempt) -> list[str]:
+    return Situation.before(parent, parent).of_kind(*_KINDS)
 
 
 def object_in(reply: str) -> dict[str, Any]:
@@ -94,16 +87,16 @@ def _wording(reply: str, motif: Motif, parent: Attempt, memory: MemoryLike) -> W
         "symptom": without_figures(said.get("symptom"), 600),
         "avoid": without_figures(said.get("avoid"), 600),
     }
-    known = {*_situation(parent).of_kind(*_KINDS), *motif.requires, *motif.excludes}
+    known = {*_tags(parent), *motif.requires, *motif.excludes}
     tags = {}
     for name in ("requires", "excludes"):
         given = said[name] if isinstance(said.get(name), list) else getattr(motif, name)
         tags[name] = tuple(sorted(tag for tag in known if tag in given))
     # One surprise must not shut a motif out of where it has won.
     wins = [a for a in memory.attempts(motif=motif.id) if a.outcome("parent") == "faster"]
-    won_on = (_situation(memory.attempt(win.parent or "")) for win in wins)
+    won_on = (memory.attempt(win.parent or "") for win in wins)
     sound = not {*tags["requires"]} & {*tags["excludes"]}
-    if said and sound and all(situation.allows(**tags) for situation in won_on):
+    if said and sound and all(Situation.before(p, p).allows(**tags) for p in won_on):
         fields |= tags
     changed = {k: v for k, v in fields.items() if v is not None and v != getattr(motif, k)}
     return Wording(**changed) if changed else None

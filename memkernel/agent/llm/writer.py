@@ -1,15 +1,15 @@
 """The generator that has a model draft, repair and refine, with free moves in between."""
 
+from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 
-from memkernel.agent import parents
 from memkernel.agent.journal import Journal, Pending
 from memkernel.agent.llm.caller import Caller
 from memkernel.agent.llm.prompting import Recollection
 from memkernel.agent.llm.reflection import reflect
 from memkernel.agent.llm.replies import applied_in, kernel_in
-from memkernel.agent.moves import Moves, unspent_first
+from memkernel.agent.moves import Moves, choose_parent, unspent_first
 from memkernel.agent.run import Proposal, Run, Unusable
 from memkernel.harness.evaluator import Evaluator
 from memkernel.learning.improvement import expected_improvement
@@ -22,17 +22,13 @@ _PATIENCE = 4  # calls with no new best
 _NEAR_ROOFLINE = 0.9
 
 
+@dataclass(frozen=True)
 class Writer:
-    def __init__(
-        self,
-        evaluator: Evaluator,
-        moves: Moves,
-        caller: Caller,
-        journal: Journal,
-        start: Kernel | None,
-    ) -> None:
-        self.evaluator, self.moves, self.memory = evaluator, moves, moves.memory
-        self.caller, self.journal, self.start = caller, journal, start
+    evaluator: Evaluator
+    moves: Moves
+    caller: Caller
+    journal: Journal
+    start: Kernel | None
 
     def propose(self, run: Run) -> Proposal | None:
         if (pending := self.journal.pending) and pending.number == len(run.attempts):
@@ -50,7 +46,7 @@ class Writer:
 
     def reflect(self, run: Run) -> None:
         if not self.moves.shuffle:
-            reflect(run, self.memory, self.caller, self.journal)
+            reflect(run, self.moves.memory, self.caller, self.journal)
 
     def _reason_to_stop(self, run: Run) -> str | None:
         last = None if run.unstarted else run.attempts[-1]
@@ -82,7 +78,7 @@ class Writer:
             items = () if self.moves.shuffle else suggest(parent.id).items
             return max((expected_improvement(item.q) for item in items), default=0)
 
-        parent = parents.choose(run, promise)
+        parent = choose_parent(run, promise)
         suggestion = suggest(parent.id)
         top = unspent_first(run, suggestion.items)[:_MOTIFS]
         hopeful = [item for item in top if self.moves.shuffle or item.q.speedup >= 1]
@@ -97,14 +93,8 @@ class Writer:
         self, run: Run, stage: str, parent: Attempt | None, suggestion: Suggestion
     ) -> Proposal:
         memory = self._recollect(run, stage, parent, suggestion)
-        generation = self.caller.ask(
-            run,
-            stage,
-            memory,
-            parent=parent,
-            language=run.language,
-            hardware=self.evaluator.facts(),
-        )
+        facts = {"parent": parent, "language": run.language, "hardware": self.evaluator.facts()}
+        generation = self.caller.ask(run, stage, memory, **facts)
         pending = Pending(
             number=len(run.attempts),
             generation=generation,
@@ -130,15 +120,16 @@ class Writer:
             items = [item for item in items if item.motif.id not in taken]
         own = {attempt.id for attempt in [*tried, *filter(None, [parent])]}
         pitfalls = [p for p in suggestion.pitfalls if p.source and p.id not in own][:_PITFALLS]
+        find = self.moves.memory.attempt
         return Recollection(
             motifs=items[:_MOTIFS],
             kernels=[k for k in suggestion.kernels if k.source][: _KERNELS * (stage == "draft")],
-            pitfalls=[(p, self.memory.attempt(p.parent) if p.parent else None) for p in pitfalls],
+            pitfalls=[(p, find(p.parent) if p.parent else None) for p in pitfalls],
             tried=tried[::-1],
         )
 
     def _read(self, run: Run, pending: Pending) -> Proposal:
-        parent = self.memory.attempt(pending.parent) if pending.parent else None
+        parent = self.moves.memory.attempt(pending.parent) if pending.parent else None
         stage = "draft" if not parent else "refine" if parent.verdict == "passed" else "repair"
         generation = pending.generation
         kernel = kernel_in(generation, run.language)
@@ -146,7 +137,7 @@ class Writer:
             kernel = Unusable("unsupported", f"the reply repeats {earlier.id}, so it was not run")
         if isinstance(kernel, Unusable):
             return Proposal(kernel, f"model: {stage}", parent, generation=generation)
-        shown = [self.memory.motif(id) for id in pending.shown]
+        shown = [self.moves.memory.motif(id) for id in pending.shown]
         applied = applied_in(generation.reply, shown, parent, kernel)
         label = f"model: {', '.join(applied) if applied and stage == 'refine' else stage}"
         q = pending.shown[applied[0]] if len(applied) == 1 and stage == "refine" else None

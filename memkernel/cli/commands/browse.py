@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import typer
+from typer import Argument, Option
 
 from memkernel.cli.output import Json, print_json, printable
 from memkernel.connect import open_memory
@@ -12,30 +12,26 @@ from memkernel.errors import InputError
 from memkernel.files import read_text
 
 if TYPE_CHECKING:
-    from memkernel.connect import MemoryLike
-    from memkernel.records import Attempt, FoundKernel, Motif, Profile
+    from memkernel.records import Profile
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="An attempt or a motif.")]
-Language = Annotated[
-    Literal["c", "triton", "cuda", "torch"] | None, typer.Option(help="Only this language.")
-]
+Language = Literal["c", "triton", "cuda", "torch"]
 _SUFFIXES = {".py", ".c", ".cc", ".cpp", ".h", ".hpp", ".cu", ".cuh"}
 
 
 def suggest(
     question: Annotated[
-        str, typer.Argument(metavar="FILE_OR_TEXT", help="A problem, a kernel, or a question.")
+        str, Argument(metavar="FILE_OR_TEXT", help="A problem, a kernel, or a question.")
     ],
-    hardware: Annotated[str | None, typer.Option(help="Such as H100 or sm_90.")] = None,
-    language: Language = None,
+    hardware: Annotated[str | None, Option(help="Such as H100 or sm_90.")] = None,
+    language: Annotated[Language | None, Option(help="Only this language.")] = None,
     profile: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="An Nsight Compute export, or a log of ptxas -v."),
+        Option(metavar="FILE", help="An Nsight Compute export, or a log of ptxas -v."),
     ] = None,
     error: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="An error that you want fixed.")
+        str | None, Option(metavar="TEXT", help="An error that you want fixed.")
     ] = None,
-    k: Annotated[int, typer.Option("-k", min=1, max=100, help="The most motifs to show.")] = 5,
+    k: Annotated[int, Option("-k", min=1, max=100, help="The most motifs to show.")] = 5,
     as_json: Json = False,
 ) -> None:
     """Ask what to try next: ranked motifs, the best known kernels, and pitfalls."""
@@ -92,20 +88,27 @@ def _question(question: str) -> dict[str, Any]:
 
 
 def show(
-    id: Id,
+    id: Annotated[str, Argument(metavar="ID", help="An attempt or a motif.")],
     source: Annotated[
-        bool, typer.Option("--source", help="Print only the attempt's kernel file.")
+        bool, Option("--source", help="Print only the attempt's kernel file.")
     ] = False,
     as_json: Json = False,
 ) -> None:
     """Show an attempt, a motif or an ingested kernel in full."""
     from memkernel.cli import render
-    from memkernel.records import Attempt, Motif
+    from memkernel.records import Attempt, FoundKernel, Motif
 
     with open_memory() as memory:
-        found = _find(memory, id)
-        if as_json:
-            print_json(dict(found) | (_of_motif(memory, found) if isinstance(found, Motif) else {}))
+        found: Attempt | FoundKernel | Motif
+        if id.startswith("k-"):
+            found = memory.kernel(id)
+        else:
+            found = memory.attempt(id) if id.startswith("a-") else memory.motif(id)
+        if as_json and isinstance(found, Motif):
+            more = {"evidence": memory.evidence(found.id), "examples": memory.examples(found.id)}
+            print_json(dict(found) | more | dict(memory.appraisal(found.id)))
+        elif as_json:
+            print_json(dict(found))
         elif source:
             if isinstance(found, Motif) or found.source is None:
                 raise InputError(f"{found.id} has no kernel file")
@@ -119,25 +122,14 @@ def show(
             render.kernel(found)
 
 
-def _of_motif(memory: "MemoryLike", motif: "Motif") -> dict[str, Any]:
-    more = {"evidence": memory.evidence(motif.id), "examples": memory.examples(motif.id)}
-    return more | dict(memory.appraisal(motif.id))
-
-
-def _find(memory: "MemoryLike", id: str) -> "Attempt | FoundKernel | Motif":
-    if id.startswith("k-"):
-        return memory.kernel(id)
-    return memory.attempt(id) if id.startswith("a-") else memory.motif(id)
-
-
 def list_(
-    what: Annotated[Literal["attempts", "motifs", "kernels"], typer.Argument()] = "attempts",
-    task: Annotated[str | None, typer.Option(help="Only attempts at this task.")] = None,
-    technique: Annotated[str | None, typer.Option(help="Only kernels that use this.")] = None,
+    what: Annotated[Literal["attempts", "motifs", "kernels"], Argument()] = "attempts",
+    task: Annotated[str | None, Option(help="Only attempts at this task.")] = None,
+    technique: Annotated[str | None, Option(help="Only kernels that use this.")] = None,
     limit: Annotated[
-        int | None, typer.Option(min=1, max=1000, help="The most rows; 50, or 1,000 motifs.")
+        int | None, Option(min=1, max=1000, help="The most rows; 50, or 1,000 motifs.")
     ] = None,
-    offset: Annotated[int, typer.Option(min=0, max=10**9, help="Rows to skip.")] = 0,
+    offset: Annotated[int, Option(min=0, max=10**9, help="Rows to skip.")] = 0,
     as_json: Json = False,
 ) -> None:
     """List attempts, newest first, or motifs, or the kernels of ingested repositories."""
@@ -159,15 +151,14 @@ def list_(
 
 
 def retract(
-    id: Annotated[str | None, typer.Argument(metavar="ID", help="An attempt or a motif.")] = None,
+    id: Annotated[str | None, Argument(metavar="ID", help="An attempt or a motif.")] = None,
     reporter: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Instead, all that this token wrote.")
+        str | None, Option(metavar="NAME", help="Instead, all that this token wrote.")
     ] = None,
-    reason: Annotated[str, typer.Option(help="Why, for the record.")] = "",
+    reason: Annotated[str, Option(help="Why, for the record.")] = "",
     as_json: Json = False,
 ) -> None:
     """Withdraw an attempt or a motif. Values become as if it had never been recorded."""
-
     if bool(id) == bool(reporter):
         raise InputError("give either an ID or --reporter NAME")
     with open_memory() as memory:
@@ -178,3 +169,17 @@ def retract(
             counts = memory.retract_reporter(reporter, reason)
             said = ", ".join(f"{name} {count}" for name, count in counts)
             print_json(counts) if as_json else print(f"Retracted: {said}.")
+
+
+def stats(
+    last: Annotated[
+        int | None, Option(metavar="N", help="Read the latest N attempts; 20,000.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show whether memory is paying: attempts to a valid kernel, gain, and calibration."""
+    from memkernel.cli import render
+
+    with open_memory() as memory:
+        found = memory.payoff() if last is None else memory.payoff(last=last)
+    print_json(found) if as_json else render.payoff(found)

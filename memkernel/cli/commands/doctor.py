@@ -57,10 +57,7 @@ def doctor(as_json: Json = False) -> None:
             [
                 ("cpu", f"{report['cpu']}, {report['threads']} threads"),
                 ("gpu", gpu or "none: Triton is only checked, and CUDA only compiled"),
-                *(
-                    (name, tools.get(name, "not found"))
-                    for name in ("torch", "triton", "cc", "nvcc")
-                ),
+                *((k, tools.get(k, "not found")) for k in ("torch", "triton", "cc", "nvcc")),
                 *((k, v if k in found["isolation"] else missing) for k, v in _PROTECTIONS.items()),
                 *((k, "FAILED: " * (v["ok"] is False) + v["detail"]) for k, v in checks.items()),
             ]

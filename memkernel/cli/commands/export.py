@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Literal
 
-import typer
+from typer import Option
 
 from memkernel.cli.output import Json, print_json
 from memkernel.connect import open_memory
@@ -20,12 +20,12 @@ from memkernel.files import check_writable
 def export(
     output: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             "--output", "-o", metavar="FILE", help="By default, stdout. For flashinfer, a folder."
         ),
     ] = None,
     format: Annotated[
-        Literal["jsonl", "flashinfer"], typer.Option(help="Only jsonl holds everything.")
+        Literal["jsonl", "flashinfer"], Option(help="Only jsonl holds everything.")
     ] = "jsonl",
     as_json: Json = False,
 ) -> None:

@@ -3,20 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
+from typer import Argument, Exit, Option
 
-from memkernel.cli.options import (
-    Dtype,
-    Hardware,
-    Ray,
-    Sizes,
-    Tf32,
-    Timeout,
-    cluster_address,
-    given,
-    read_kernel_file,
-    warm_up,
-)
+from memkernel.cli import options
 from memkernel.cli.output import Json, print_json, printable
 from memkernel.connect import open_memory
 from memkernel.errors import InputError
@@ -25,69 +14,68 @@ from memkernel.errors import InputError
 def optimize(
     problem: Annotated[
         Path,
-        typer.Argument(metavar="PROBLEM.py", help="A KernelBench problem, or a folder of them."),
+        Argument(metavar="PROBLEM.py", help="A KernelBench problem, or a folder of them."),
     ],
     start: Annotated[
         Path | None,
-        typer.Option("--from", metavar="KERNEL.py", help="Improve this kernel, not a draft."),
+        Option("--from", metavar="KERNEL.py", help="Improve this kernel, not a draft."),
     ] = None,
     language: Annotated[
         Literal["c", "triton", "cuda"] | None,
-        typer.Option(help="By default that of --from, or else c."),
+        Option(help="By default that of --from, or else c."),
     ] = None,
     model: Annotated[
-        str | None, typer.Option(metavar="PROVIDER/NAME", help="Have this LLM write the kernels.")
+        str | None, Option(metavar="PROVIDER/NAME", help="Have this LLM write the kernels.")
     ] = None,
-    api_base: Annotated[str | None, typer.Option(metavar="URL", help="The model's server.")] = None,
+    api_base: options.ApiBase = None,
     context: Annotated[
-        int | None, typer.Option(min=1024, metavar="TOKENS", help="The model's context length.")
+        int | None, Option(min=1024, metavar="TOKENS", help="The model's context length.")
     ] = None,
-    budget: Annotated[int, typer.Option(min=1, help="The most attempts to make.")] = 12,
-    max_dollars: Annotated[float | None, typer.Option(min=0, help="The most to pay.")] = None,
-    max_tokens: Annotated[int | None, typer.Option(min=0, help="The most tokens to use.")] = None,
-    max_minutes: Annotated[float | None, typer.Option(min=0, help="Start nothing later.")] = None,
-    sizes: Sizes = None,
-    seed: Annotated[int, typer.Option(help="Fixes the order under --no-memory.")] = 0,
+    budget: Annotated[int, Option(min=1, help="The most attempts to make.")] = 12,
+    max_dollars: Annotated[float | None, Option(min=0, help="The most to pay.")] = None,
+    max_tokens: Annotated[int | None, Option(min=0, help="The most tokens to use.")] = None,
+    max_minutes: Annotated[float | None, Option(min=0, help="Start nothing later.")] = None,
+    sizes: options.Sizes = None,
+    seed: Annotated[int, Option(help="Fixes the order under --no-memory.")] = 0,
     no_memory: Annotated[
-        bool, typer.Option("--no-memory", help="Rewrites in random order; a model sees no motifs.")
+        bool, Option("--no-memory", help="Rewrites in random order; a model sees no motifs.")
     ] = False,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with the last run of the same command.")
+        bool, Option("--resume", help="Go on with the last run of the same command.")
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the next prompt, and send nothing.")
+        bool, Option("--dry-run", help="Print the next prompt, and send nothing.")
     ] = False,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="By default PROBLEM_optimized.py."),
+        Option("--output", "-o", metavar="FILE", help="By default PROBLEM_optimized.py."),
     ] = None,
-    hardware: Hardware = None,
-    dtype: Dtype = None,
-    tf32: Tf32 = False,
-    timeout: Timeout = None,
-    ray: Ray = None,
+    hardware: options.Hardware = None,
+    dtype: options.Dtype = None,
+    tf32: options.Tf32 = False,
+    timeout: options.Timeout = None,
+    ray: options.Ray = None,
     as_json: Json = False,
 ) -> None:
     """Draft a kernel, improve it attempt by attempt, and write the best one to a file."""
-    if not model and (needy := given(api_base=api_base, context=context, dry_run=dry_run)):
+    if not model and (needy := options.given(api_base=api_base, context=context, dry_run=dry_run)):
         raise InputError(f"--{min(needy).replace('_', '-')} needs --model")
     if not all(0 <= (limit or 0) < 1e15 for limit in (max_dollars, max_minutes, timeout)):
         raise InputError("a budget or a timeout must be a finite number")
-    warm_up(ray := cluster_address(ray))
+    options.warm_up(ray := options.cluster_address(ray))
     from memkernel.agent.budget import Budget
     from memkernel.agent.llm.caller import Caller, DryRun
     from memkernel.agent.llm.model import Llm
     from memkernel.agent.plan import Plan
-    from memkernel.cli import suite
-    from memkernel.cli.runner import Runner, summary
+    from memkernel.cli.runner import Runner, run_folder, show_folder, summary
     from memkernel.harness.site import open_site
     from memkernel.harness.sizes import parse_size
 
-    kernel = read_kernel_file(start) if start else None
+    kernel = options.read_kernel_file(start) if start else None
     if kernel and language and kernel.language not in (language, "torch"):
         raise InputError(f"{start} is a {kernel.language} kernel, not {language}; drop --language")
     written_in = kernel.language if kernel and kernel.language != "torch" else "c"
-    setting = given(hardware=hardware, dtype=dtype, tf32=tf32, timeout=timeout)
+    setting = options.given(hardware=hardware, dtype=dtype, tf32=tf32, timeout=timeout)
     limits = Budget(budget, max_dollars, max_tokens, max_minutes)
     plan = Plan(
         budget=limits,
@@ -107,17 +95,17 @@ def optimize(
         with open_memory() as memory, open_site(ray, mute=quiet) as site:
             runner = Runner(plan, site, setting, quiet)
             if folder:
-                report = suite.run(runner, memory, problem, chosen, output)
+                report = run_folder(runner, memory, problem, chosen, output)
             else:
                 search = runner.run(memory, problem, chosen, output)
     except DryRun as prompt:
         print_json({"prompt": str(prompt)}) if as_json else print(printable(str(prompt)), end="")
         return
     if folder:
-        print_json(report) if as_json else suite.show(report)
-        raise typer.Exit(0 if report["fast_p"]["0"] else 1)
+        print_json(report) if as_json else show_folder(report)
+        raise Exit(0 if report["fast_p"]["0"] else 1)
     if dry_run:
         raise InputError(f"no prompt would be sent: {search.stopped or 'the attempts are spent'}")
     if as_json:
         print_json(summary(search, output) | {"attempts": search.attempts})
-    raise typer.Exit(0 if search.best else 1)
+    raise Exit(0 if search.best else 1)

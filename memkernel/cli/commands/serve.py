@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated, Literal
 
-import typer
+from typer import Argument, Option
 
 from memkernel.cli.options import Ray, cluster_address
 from memkernel.cli.output import Json, print_json
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
     from memkernel.service.tokens import Tokens
 
 Name = Annotated[
-    str, typer.Argument(metavar="NAME", help="The token's name, which marks all that it writes.")
+    str, Argument(metavar="NAME", help="The token's name, which marks all that it writes.")
 ]
 
 
 def serve(
-    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8700,
+    host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8700,
     ray: Ray = None,
     as_json: Json = False,
 ) -> None:
@@ -81,7 +81,7 @@ def create(
     name: Name,
     role: Annotated[
         Literal["read", "write", "measure", "run", "admin"],
-        typer.Option(help="Each includes those before it."),
+        Option(help="Each includes those before it."),
     ] = "write",
     as_json: Json = False,
 ) -> None:
@@ -104,9 +104,8 @@ def list_(as_json: Json = False) -> None:
 
     with _tokens() as tokens:
         found = tokens.tokens()
-    rows = (
+    rows = [
         (t.name, t.role, t.created.date(), t.revoked.date() if t.revoked else "") for t in found
-    )
-    print_json({"tokens": found}) if as_json else render.table(
-        ("name", "role", "made", "revoked"), rows
-    )
+    ]
+    headings = "name", "role", "made", "revoked"
+    print_json({"tokens": found}) if as_json else render.table(headings, rows)

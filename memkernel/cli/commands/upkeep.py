@@ -2,24 +2,25 @@
 
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument
 
-from memkernel.cli.options import require_local
 from memkernel.cli.output import Json, print_json
 from memkernel.errors import InputError
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, which is one SQLite file.")]
+if TYPE_CHECKING:
+    from memkernel.settings import Settings
+
+File = Annotated[Path, Argument(metavar="FILE", help="The backup, which is one SQLite file.")]
 
 
 def backup(file: File, as_json: Json = False) -> None:
     """Copy the store to a file, even while it is being served."""
-    from memkernel.settings import Settings
     from memkernel.store import backups, moving
 
-    require_local("backup")
-    if (settings := Settings()).database_url:
+    settings = _local_settings("backup")
+    if settings.database_url:
         attempts = moving.download(settings, file)
     else:
         attempts = backups.backup(settings.home, file)
@@ -31,11 +32,10 @@ def backup(file: File, as_json: Json = False) -> None:
 
 def restore(file: File, as_json: Json = False) -> None:
     """Replace the store with a backup, and keep the old one. In PostgreSQL it must be unused."""
-    from memkernel.settings import Settings
     from memkernel.store import backups, moving
 
-    require_local("restore")
-    where, kept = str(home := (settings := Settings()).home), None
+    settings = _local_settings("restore")
+    home, where, kept = settings.home, str(settings.home), None
     if settings.database_url:
         attempts, where = moving.upload(settings, file)
     else:
@@ -51,11 +51,10 @@ def restore(file: File, as_json: Json = False) -> None:
 
 def move(as_json: Json = False) -> None:
     """Copy the data folder's whole memory to the unused database at $MEMKERNEL_DATABASE_URL."""
-    from memkernel.settings import Settings
     from memkernel.store import backups, moving
 
-    require_local("move")
-    if not (settings := Settings()).database_url:
+    settings = _local_settings("move")
+    if not settings.database_url:
         raise InputError("set MEMKERNEL_DATABASE_URL to the PostgreSQL database to move it to")
     store = backups.require_store(settings.home)
     with backups.alone(settings.home, "move"):
@@ -71,12 +70,10 @@ def reindex(as_json: Json = False) -> None:
     """Rebuild the vectors, the index, the values and the evidence from the log."""
     from memkernel.recording.rebuild import rebuild
     from memkernel.retrieval.vectors import checks
-    from memkernel.settings import Settings
     from memkernel.store import backups, moving
     from memkernel.store.database import Database
 
-    require_local("reindex")
-    settings = Settings()
+    settings = _local_settings("reindex")
     with ExitStack() as stack:
         if not settings.database_url:
             backups.require_store(settings.home)
@@ -95,3 +92,11 @@ def reindex(as_json: Json = False) -> None:
 
 def _attempts(count: int) -> str:
     return f"{count:,} attempt{'s' * (count != 1)}"
+
+
+def _local_settings(command: str) -> "Settings":
+    from memkernel.settings import Settings
+
+    if (settings := Settings()).url:
+        raise InputError(f"{command} works on the store itself; unset MEMKERNEL_URL to run it here")
+    return settings

@@ -3,21 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, Exit, Option
 
-from memkernel.cli.options import (
-    Dtype,
-    Hardware,
-    Ray,
-    Sizes,
-    Tf32,
-    Timeout,
-    cluster_address,
-    given,
-    read_kernel_file,
-    read_problem,
-    warm_up,
-)
+from memkernel.cli import options
 from memkernel.cli.output import Json, print_json
 from memkernel.connect import open_memory
 from memkernel.errors import InputError
@@ -30,35 +18,33 @@ if TYPE_CHECKING:
 def verify(
     problem: Annotated[
         Path,
-        typer.Argument(
-            metavar="PROBLEM.py", help="A problem, or the id of an attempt to verify again."
-        ),
+        Argument(metavar="PROBLEM.py", help="A problem, or the id of an attempt to verify again."),
     ],
     kernel: Annotated[
-        Path | None, typer.Argument(metavar="KERNEL.py", help="A file that defines ModelNew.")
+        Path | None, Argument(metavar="KERNEL.py", help="A file that defines ModelNew.")
     ] = None,
-    sizes: Sizes = None,
+    sizes: options.Sizes = None,
     shapes: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="NAME=VALUE,...", help="One more set of sizes to measure and record. Repeat it."
         ),
     ] = None,
     parent: Annotated[
-        str | None, typer.Option(metavar="ID", help="The attempt it came from, to time it against.")
+        str | None, Option(metavar="ID", help="The attempt it came from, to time it against.")
     ] = None,
     against_compile: Annotated[
-        bool, typer.Option("--compile", help="Time it against torch.compile too.")
+        bool, Option("--compile", help="Time it against torch.compile too.")
     ] = False,
-    hardware: Hardware = None,
-    dtype: Dtype = None,
-    tf32: Tf32 = False,
-    timeout: Timeout = None,
-    ray: Ray = None,
+    hardware: options.Hardware = None,
+    dtype: options.Dtype = None,
+    tf32: options.Tf32 = False,
+    timeout: options.Timeout = None,
+    ray: options.Ray = None,
     as_json: Json = False,
 ) -> None:
     """Check a kernel against the problem's reference, time it, and record the attempt."""
-    warm_up(ray := cluster_address(ray))
+    options.warm_up(ray := options.cluster_address(ray))
     from memkernel.agent.loop import make_attempt
     from memkernel.agent.run import Proposal
     from memkernel.cli import render
@@ -68,10 +54,10 @@ def verify(
     attempts = []
     with open_memory() as memory:
         if kernel:
-            code, setting = read_kernel_file(kernel), read_problem(problem)
+            code, setting = options.read_kernel_file(kernel), options.read_problem(problem)
         else:
             code, setting = _as_recorded(memory, str(problem))
-        setting |= given(hardware=hardware, dtype=dtype, tf32=tf32, timeout=timeout)
+        setting |= options.given(hardware=hardware, dtype=dtype, tf32=tf32, timeout=timeout)
         base = setting.pop("sizes", {}) | dict(map(parse_size, sizes or []))
         variations = [base | more for text in shapes or [] for more in parse_shapes(text)]
         earlier = memory.attempt(parent) if parent else None
@@ -93,7 +79,7 @@ def verify(
         render.by_size(attempts)
     else:
         render.attempt(attempts[0])
-    raise typer.Exit(0 if all(attempt.verdict == "passed" for attempt in attempts) else 1)
+    raise Exit(0 if all(attempt.verdict == "passed" for attempt in attempts) else 1)
 
 
 def _as_recorded(memory: "MemoryLike", id: str) -> "tuple[Kernel, dict[str, Any]]":

@@ -42,11 +42,11 @@ def prune_configs(
         # torch.compile traces this function, and then benchmarks in a way of its own.
         if len(configs) < 2 or (torch is not None and torch.compiler.is_compiling()):
             return configs
-        from memkernel.integrations.autotune.sweep import begin
+        from memkernel.integrations.autotune.sweep import Options, begin
 
         # Triton gives no hook that sees timings (3.9's listener is global, and omits why a config
         # failed), and does not pass the autotuner, which is the caller.
         tuner = sys._getframe(1).f_locals.get("self")
-        return begin(tuner, configs, named_args | kwargs, top_k, task, hardware, memory)
+        return begin(tuner, configs, named_args | kwargs, Options(top_k, task, hardware, memory))
 
     return {"early_config_prune": prune}

@@ -2,27 +2,23 @@
 
 import random
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from memkernel.connect import MemoryLike
 from memkernel.identity import tasks
 from memkernel.identity.hardware import Kinship, kinship
-from memkernel.integrations.autotune.link import Store
 from memkernel.records import BLAMELESS, Params, Task
 
 _RECENT = 1000  # Attempts at this kernel, which say what memory has met.
 
 
-class Choice(NamedTuple):
-    """Indices of candidates."""
-
-    favoured: list[int]
-    control: int | None = None  # Drawn from the rest, to keep memory learning and to check it.
-
-
 def choose(
-    memory: Store, task: Task, hardware: str, candidates: Sequence[Params], top_k: int
-) -> Choice:
-    everything = Choice(list(range(len(candidates))))
+    memory: MemoryLike, task: Task, hardware: str, candidates: Sequence[Params], top_k: int
+) -> tuple[list[int], int | None]:
+    """The indices of the favoured candidates, and that of a control.
+
+    The control is drawn from the rest, to keep memory learning and to check it.
+    """
+    everything = list(range(len(candidates))), None
     recent = memory.attempts(task=task.name, language="triton", limit=_RECENT)
     tried = [
         attempt
@@ -53,4 +49,4 @@ def choose(
     # Seeded by what memory holds: a warm-up compiles what the launch will run, and the user's
     # own random numbers are left alone.
     control = random.Random(f"{recent[0].id} {task.shapes}").choice(known[top_k:])
-    return Choice(known[:top_k] + novel, control)
+    return known[:top_k] + novel, control

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache
 from threading import Thread
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from memkernel.client import Client
+from memkernel.connect import MemoryLike
 from memkernel.errors import InputError, MemkernelError
 from memkernel.settings import Settings
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from memkernel.memory import Memory
 
 T = TypeVar("T")
-Store: TypeAlias = "Memory | Client"
 # In seconds. A data folder may have to be created, and its libraries imported.
 _SERVICE_WAIT, _FOLDER_WAIT, _RETRYING, _REST = 2.0, 10.0, 0.2, 60.0
 _warned: set[str] = set()
@@ -31,13 +31,13 @@ def warn(consequence: str, cause: object) -> None:
 
 
 class Link:
-    def __init__(self, memory: "Store | None", url: str | None) -> None:
+    def __init__(self, memory: "MemoryLike | None", url: str | None) -> None:
         self._memory, self._url = memory, url
         remote = isinstance(memory, Client) if memory else url
         self._wait = _SERVICE_WAIT if remote else _FOLDER_WAIT
         self._resting_until = -math.inf
 
-    def call(self, work: Callable[[Store], T]) -> T:
+    def call(self, work: Callable[[MemoryLike], T]) -> T:
         """In a thread, since no socket's timeout covers a slow name server or a locked file."""
         if time.monotonic() < self._resting_until:
             raise MemkernelError("memory did not answer a moment ago")
@@ -51,7 +51,7 @@ class Link:
             self._resting_until = time.monotonic() + _REST
             raise MemkernelError(str(error) or f"no answer in {self._wait:g} s") from error
 
-    def _run(self, work: Callable[[Store], T], answer: Future[T]) -> None:
+    def _run(self, work: Callable[[MemoryLike], T], answer: Future[T]) -> None:
         try:
             if self._memory:
                 answer.set_result(work(self._memory))
@@ -62,7 +62,7 @@ class Link:
         except Exception as error:  # noqa: BLE001 - raised again in the caller's thread
             answer.set_exception(error)
 
-    def _open(self) -> Store:
+    def _open(self) -> "Memory | Client":
         if self._url:
             return Client(self._url, patience=_RETRYING)
         from memkernel.memory import Memory
@@ -73,6 +73,6 @@ class Link:
 _links = cache(Link)
 
 
-def link_to(memory: "Store | None") -> Link:
+def link_to(memory: "MemoryLike | None") -> Link:
     """Shared by all kernels, so that only the first waits for a service that is down."""
     return _links(memory, None if memory else Settings().url)

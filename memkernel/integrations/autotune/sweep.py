@@ -7,32 +7,33 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from threading import get_ident
-from typing import Any
+from typing import Any, NamedTuple
 
 from triton.errors import TritonError
 
+from memkernel.connect import MemoryLike
 from memkernel.integrations.autotune import launch
 from memkernel.integrations.autotune.choice import choose
-from memkernel.integrations.autotune.link import Store, link_to, warn
+from memkernel.integrations.autotune.link import link_to, warn
 from memkernel.records import NOISE, SWEEP, Report
 
 _KEEPING_ALL = "benchmarking every config"
 
 
-def begin(
-    tuner: Any,
-    configs: list[Any],
-    arguments: dict[str, Any],
-    top_k: int,
-    task: str | None,
-    hardware: str | None,
-    memory: "Store | None",
-) -> list[Any]:
+class Options(NamedTuple):
+    """The arguments of `prune_configs`."""
+
+    top_k: int
+    task: str | None
+    hardware: str | None
+    memory: "MemoryLike | None"
+
+
+def begin(tuner: Any, configs: list[Any], arguments: dict[str, Any], options: Options) -> list[Any]:
     """The configs to benchmark."""
     if not hasattr(tuner, "_bench"):
-        warn(
-            _KEEPING_ALL, "prune_configs() must be called directly by an autotuner like Triton 3's"
-        )
+        cause = "prune_configs() must be called directly by an autotuner like Triton 3's"
+        warn(_KEEPING_ALL, cause)
         return configs
     vars(tuner).pop("_bench", None)  # An earlier sweep's.
     try:
@@ -40,7 +41,7 @@ def begin(
             # Triton's cache on disk is keyed by the pruned configs, which change as memory learns.
             cached = type(tuner).check_disk_cache
             tuner.check_disk_cache = lambda key, _, bench: cached(tuner, key, configs, bench)
-        sweep = Sweep(tuner, configs, arguments, top_k, task, hardware, memory)
+        sweep = Sweep(tuner, configs, arguments, options)
     except Exception as error:  # noqa: BLE001 - whatever went wrong, the kernel must still run
         warn(_KEEPING_ALL, error)
         return configs
@@ -57,24 +58,17 @@ class _Trial:
 
 class Sweep:
     def __init__(
-        self,
-        tuner: Any,
-        configs: list[Any],
-        arguments: dict[str, Any],
-        top_k: int,
-        task: str | None,
-        hardware: str | None,
-        memory: "Store | None",
+        self, tuner: Any, configs: list[Any], arguments: dict[str, Any], options: Options
     ) -> None:
-        self._tuner, self._configs, self._link = tuner, configs, link_to(memory)
-        self._task = launch.task_of(tuner, arguments, task)
-        self._hardware = hardware or launch.hardware_of(arguments)
+        self._tuner, self._configs, self._link = tuner, configs, link_to(options.memory)
+        self._task = launch.task_of(tuner, arguments, options.task)
+        self._hardware = options.hardware or launch.hardware_of(arguments)
         self._params = launch.params_of(configs)
         self._indices = {id(config): index for index, config in enumerate(configs)}
         self._trials: list[_Trial] = []
         self._thread = get_ident()
         favoured, self._control = self._link.call(
-            lambda memory: choose(memory, self._task, self._hardware, self._params, top_k)
+            lambda memory: choose(memory, self._task, self._hardware, self._params, options.top_k)
         )
         self.kept = [configs[i] for i in (*favoured, self._control) if i is not None]
 
