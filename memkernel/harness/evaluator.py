@@ -1,9 +1,18 @@
 """What the agent, ingest and the commands need of anything that judges kernels."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypedDict, Unpack
 
 from memkernel.records import Kernel, Language, Result, Task
+
+
+class How(TypedDict, total=False):
+    """How to judge one kernel. By default it is timed, but not against torch.compile."""
+
+    best: Kernel | None
+    timed: bool
+    thorough: bool
+    against_compile: bool
 
 
 class Evaluator(Protocol):
@@ -16,16 +25,7 @@ class Evaluator(Protocol):
     # It is told of any seconds that an evaluation spent waiting for a device.
     waited: Callable[[float], None] = staticmethod(lambda seconds: None)
 
-    def verify(
-        self,
-        kernel: Kernel,
-        parent: Kernel | None = None,
-        *,
-        best: Kernel | None = None,
-        timed: bool = True,
-        thorough: bool = False,
-        against_compile: bool = False,
-    ) -> Result:
+    def verify(self, kernel: Kernel, parent: Kernel | None = None, **how: Unpack[How]) -> Result:
         """Checks a kernel, and times it in turns with `parent` and `best`.
 
         A kernel's failure is a Result, and is never raised.

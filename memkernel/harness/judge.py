@@ -4,11 +4,10 @@ import hashlib
 import secrets
 import shutil
 import tempfile
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 from memkernel.errors import InputError
 from memkernel.harness import machine
@@ -55,7 +54,7 @@ def examine() -> Message:
         return {"gpu": gpu, "isolation": probe.isolation}
 
 
-class Judge:
+class Judge(AbstractContextManager["Judge"]):
     """Keeps the reference's outputs, so that each further kernel costs little.
 
     `hardware` names a GPU to compile for. `home` is the data folder, which user code cannot see.
@@ -91,9 +90,6 @@ class Judge:
         self.timed = bool(self.gpu) or language in ("c", "torch")
         self.profiler = Profiler(self._patient(), self.hardware, self.root / "ceilings", home)
         self.reference = self._reference(sizes or {})
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

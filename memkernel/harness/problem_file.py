@@ -2,16 +2,16 @@
 
 import ast
 import socket
-from typing import Any
+from typing import Any, Unpack
 
 from memkernel.errors import InputError
 from memkernel.harness import machine
 from memkernel.harness.checks.cases import TaskError
-from memkernel.harness.evaluator import Evaluator
+from memkernel.harness.evaluator import Evaluator, How
 from memkernel.harness.judge import TIMEOUT, Judge, describe
 from memkernel.harness.profiles import targets
 from memkernel.harness.sandbox.wire import KernelError
-from memkernel.harness.sizes import Sizes, parse
+from memkernel.harness.sizes import parse
 from memkernel.harness.trial import Findings
 from memkernel.records import Attempt, Kernel, Language, Result, Task
 from memkernel.settings import Settings
@@ -21,40 +21,19 @@ from memkernel.version import VERSION
 class Harness(Evaluator):
     """Verifies and times kernels against a problem file, in a sandbox on this machine."""
 
-    def __init__(
-        self,
-        source: str,
-        name: str,
-        *,
-        language: Language = "c",
-        sizes: Sizes | None = None,
-        dtype: str | None = None,
-        tf32: bool = False,
-        timeout: float = TIMEOUT,
-        hardware: str | None = None,
-        seed: int | None = None,
-    ) -> None:
+    def __init__(self, source: str, name: str, *, language: Language = "c", **setting: Any) -> None:
+        """`setting` is for the `Judge`: sizes, dtype, tf32, timeout, hardware and seed."""
         if language == "c" and not machine.c_compiler():
             raise InputError(
                 "no C compiler was found; install one (apt install build-essential), or set CC"
             )
         self.language = language
         try:
-            self._judge = Judge(
-                source,
-                language,
-                sizes=sizes,
-                dtype=dtype,
-                tf32=tf32,
-                hardware=hardware,
-                seed=seed,
-                timeout=timeout,
-                home=Settings().home,
-            )
+            self._judge = Judge(source, language, home=Settings().home, **setting)
         except KernelError as error:
             raise InputError(_cannot_use(name, error)) from None
-        facts = self._judge.reference.facts["task"]
-        self.task = Task(name=name, source=source, sizes=dict(sizes or {}), **facts)
+        reference = self._judge.reference
+        self.task = Task(name=name, source=source, sizes=reference.sizes, **reference.facts["task"])
         self.hardware, self.timed = self._judge.hardware, self._judge.timed
 
     def __exit__(self, *_: object) -> None:
@@ -83,24 +62,13 @@ class Harness(Evaluator):
             raise InputError(f"{reason}; start from a kernel of your own with --from") from None
         return graph
 
-    def verify(
-        self,
-        kernel: Kernel,
-        parent: Kernel | None = None,
-        *,
-        best: Kernel | None = None,
-        timed: bool = True,
-        thorough: bool = False,
-        against_compile: bool = False,
-    ) -> Result:
-        findings = self._judge.judge(
-            kernel.source,
-            parent.source if parent else None,
-            best=best.source if best else None,
-            timed=timed,
-            thorough=thorough,
-            against_compile=against_compile,
-        )
+    def verify(self, kernel: Kernel, parent: Kernel | None = None, **how: Unpack[How]) -> Result:
+        best = how.get("best")
+        options: dict[str, Any] = {**how, "best": best.source if best else None}
+        findings = self._judge.judge(kernel.source, parent.source if parent else None, **options)
+        speedups = {
+            role: row["speedup"] for role, row in findings.against.items() if role != "best"
+        }
         error, timing = findings.error, findings.timing
         return Result.model_validate(
             {
@@ -110,9 +78,7 @@ class Harness(Evaluator):
                 "toolchain": machine.toolchain(self.language),
                 "ran_on": findings.ran_on,
                 "latency_ms": timing and timing.median("kernel"),
-                "speedup": {
-                    r: row["speedup"] for r, row in findings.against.items() if r != "best"
-                },
+                "speedup": speedups,
                 "measurement": self._measurement(findings),
                 "profile": findings.profile,
             }
@@ -120,6 +86,7 @@ class Harness(Evaluator):
 
     def _measurement(self, findings: Findings) -> dict[str, Any]:
         error, timing = findings.error, findings.timing
+        failure = error and {"check": error.check, "input": error.input, "detail": error.detail}
         return {
             "host": socket.gethostname(),
             "version": VERSION,
@@ -136,8 +103,7 @@ class Harness(Evaluator):
             "samples_ms": timing and timing.samples["kernel"],
             "faults_per_call": timing and timing.faults,
             "against": findings.against,
-            "failure": error
-            and {"check": error.check, "input": error.input, "detail": error.detail},
+            "failure": failure,
             "notes": findings.notes,
         }
 

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from typing import Any, Protocol
+from typing import Any
 
 from memkernel.harness.cluster import address
 from memkernel.harness.evaluator import Evaluator
@@ -12,29 +12,24 @@ from memkernel.harness.problem_file import Harness
 from memkernel.records import Language
 
 
-class Site(Protocol):
-    """Threads may share one. Both methods raise InputError if it lacks what is asked for."""
+class Site:
+    """This machine, unless it is a `Cluster`.
 
-    remote: bool
+    Threads may share one. Both methods raise InputError if it lacks what is asked for.
+    """
 
-    def harness(self, source: str, name: str, **setting: Any) -> Evaluator:
-        """Takes `Harness`'s arguments. All its evaluations are on one kind of hardware."""
-
-    def devices(self, language: Language, hardware: str | None) -> int:
-        """How many evaluations can run at once."""
-
-
-class Local:
     remote = False
 
     def harness(self, source: str, name: str, **setting: Any) -> Evaluator:
+        """Takes `Harness`'s arguments. All its evaluations are on one kind of hardware."""
         return Harness(source, name, **setting)
 
     def devices(self, language: Language, hardware: str | None) -> int:
+        """How many evaluations can run at once."""
         return 1
 
 
-LOCAL = Local()
+LOCAL = Site()
 
 
 @contextmanager

@@ -89,14 +89,12 @@ class Trial:
             task = self.reference.facts["task"]
             fault = None
             if error.verdict == "incorrect" and error.check not in ("shape", "dtype"):
-                fault = offline.interpreter_fault(
-                    self.entries["kernel"], self.profiler.cell, task["dtype"]
-                )
+                entry = self.entries["kernel"]
+                fault = offline.interpreter_fault(entry, self.profiler.cell, task["dtype"])
             elif error.check == "interpreter":
                 # Either the real compiler says what is wrong, or nothing is.
-                fault = (
-                    f"this ({error.reason})" if self.findings.profile or self._compile() else None
-                )
+                if self.findings.profile or self._compile():
+                    fault = f"this ({error.reason})"
             elif error.verdict == "runtime_error" and "cuda" in str(error.detail).lower():
                 fault = f"code that asks for the GPU ({error.reason})"
             elif error.verdict == "timeout" and error.input and task["flops"] > _INTERPRETABLE:
@@ -172,9 +170,8 @@ class Trial:
             # torch.compile stays: starting it again costs many seconds.
             self._start([role for role in self.running if role != "compile"])
             timing = self._race()
-            estimates = {
-                role: estimates[role].repeated(e) for role, e in timing.estimates().items()
-            }
+            again = timing.estimates()
+            estimates = {role: estimates[role].repeated(again[role]) for role in again}
             self.findings.checks.append("timed again in fresh processes")
         if timing.crowding:
             self.findings.notes.append("other work shared the cores, so times are high and unsure")

@@ -93,13 +93,8 @@ class Contestant:
             self.put("weights", reference.weights)
             self._weights = reference.weights
             facts = reference.facts
-            reply = self.process.ask(
-                "build",
-                seed=facts["seed"],
-                training=facts["training"],
-                dtype=reference.dtype,
-                compiled=self.entry.compiled,
-            )
+            how = {"seed": facts["seed"], "training": facts["training"], "dtype": reference.dtype}
+            reply = self.process.ask("build", compiled=self.entry.compiled, **how)
             self.unmapped = [str(name)[:200] for name in _field(reply, "unmapped", list)][:20]
             self.built = True
 
@@ -114,11 +109,13 @@ class Contestant:
         for layout, tensor in zip(self._slots[slot][1], bundle.tensors, strict=True):
             self.process.write(layout.address, tensor.data)
 
-    def use_weights(self, weights: Bundle) -> None:
-        if weights is not self._weights:
-            self.put("weights", weights)
+    def use(self, case: Case) -> None:
+        """Gives it a case's weights and inputs."""
+        if case.weights is not self._weights:
+            self.put("weights", case.weights)
             self.process.ask("set_weights")
-            self._weights = weights
+            self._weights = case.weights
+        self.put("inputs", case.inputs)
 
     def _call(self, **options: bool) -> tuple[Message, float, list[Layout]]:
         if self.on_gpu:
@@ -143,15 +140,13 @@ class Contestant:
         own, busy = _field(reply, "ms", float), _field(reply, "busy", float)
         if not (0 < own < 1e9 and 0 <= busy < 1e15):
             raise tampering()
-        return Call(
-            own, elapsed, min(abs(_field(reply, "faults", int)), 10**9), busy, queued, outputs
-        )
+        faults = min(abs(_field(reply, "faults", int)), 10**9)
+        return Call(own, elapsed, faults, busy, queued, outputs)
 
     def check(self, case: Case) -> None:
         """Runs one case and judges everything that the call did."""
         with self.blame(case.name):
-            self.use_weights(case.weights)
-            self.put("inputs", case.inputs)
+            self.use(case)
             outputs = self.judge(self._call(poison=True)[2], case)
             if self._first is None:
                 self._first = outputs
@@ -161,8 +156,7 @@ class Contestant:
         """Whether custom code has a part in the output, and which operators of PyTorch do."""
         case = self.reference.case(GIVEN)
         with self.blame(case.name):
-            self.use_weights(case.weights)
-            self.put("inputs", case.inputs)
+            self.use(case)
             reply, _, outputs = self._call(poison=True, trace=True)
             self.judge(outputs, case)
             return _field(reply, "custom", bool), [str(op) for op in _field(reply, "library", list)]

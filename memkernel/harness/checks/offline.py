@@ -18,9 +18,8 @@ def compile_for(
 ) -> list[KernelReport]:
     """Runs a kernel's Python as far as its launches, which are compiled and not made."""
     if entry.language == "cuda" and not shutil.which("nvcc"):
-        raise KernelError(
-            "unsupported", "device", "there is no GPU to run it or nvcc to compile it"
-        )
+        reason = "there is no GPU to run it or nvcc to compile it"
+        raise KernelError("unsupported", "device", reason)
     if entry.language == "cuda" and target and not target.startswith("sm_"):
         raise KernelError("unsupported", "device", f"nvcc cannot compile for {target}")
     aimed = replace(entry, mode="offline", target=target)
@@ -34,14 +33,12 @@ def compile_for(
             if error.verdict in ("compile_error", "timeout", "rejected"):
                 raise _excused(error) from None
         reports = kernel.reports() if kernel.process.alive else []
-    limits = targets.LIMITS.get(targets.capability(target or "") or 0)
+    limits = targets.limits_of(target or "")
     for report in reports:
         shared = report.metrics.get("shared_bytes", 0)
         if limits and shared > (most := limits.shared - limits.reserved):
-            reason = (
-                f"{report.name} needs {shared:,.0f} bytes of shared memory; {target} has {most:,}"
-            )
-            raise KernelError("compile_error", "build", reason)
+            needs = f"{report.name} needs {shared:,.0f} bytes of shared memory"
+            raise KernelError("compile_error", "build", f"{needs}; {target} has {most:,}")
     return reports
 
 

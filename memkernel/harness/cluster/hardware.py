@@ -46,11 +46,8 @@ def choose(nodes: Collection[Node], language: Language, hardware: str | None) ->
     counts = sum((node.devices(language) for node in nodes), Counter[Kind]())
     # With no GPU anywhere, such kernels are checked on a CPU, as they would be locally.
     needs_gpu = language in ("triton", "cuda") and (hardware or any(node.gpu for node in nodes))
-    kinds = [
-        kind
-        for kind in counts
-        if (kind.gpu or not needs_gpu) and (not hardware or includes(hardware, kind.name))
-    ]
+    able = (kind for kind in counts if kind.gpu or not needs_gpu)
+    kinds = [kind for kind in able if not hardware or includes(hardware, kind.name)]
     if not kinds:
         wanted = f"has {hardware} for" if hardware else "can run"
         raise InputError(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 from memkernel.errors import InputError, MemkernelError
 from memkernel.harness import machine
@@ -60,7 +61,9 @@ def evaluate(id: str, gpus: list[str], request: Request) -> Answer:
     started = time.monotonic()
     with suppress(OSError):  # for the device's measured ceilings
         Settings().home.mkdir(parents=True, exist_ok=True)
-    with _own_cores(gpus[0], request.gpus[id]) if gpus else _without_gpus():
+    # Ray leaves all GPUs visible to a task that takes none.
+    hiding_gpus = patch.dict(os.environ, CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
+    with _own_cores(gpus[0], request.gpus[id]) if gpus else hiding_gpus:
         zygote = spawner.shared()
         try:
             value = _step(request)
@@ -99,15 +102,3 @@ def _own_cores(gpu: str, count: int) -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, before)
-
-
-@contextmanager
-def _without_gpus() -> Iterator[None]:
-    """Ray leaves them all visible to a task that takes none."""
-    before = dict(os.environ)
-    os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)

@@ -6,14 +6,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from operator import methodcaller
-from typing import Any
+from typing import Any, Unpack
 
 from memkernel.errors import InputError, MemkernelError
 from memkernel.harness.cluster import LostError, node
 from memkernel.harness.cluster.connection import Connection, InstallationError
 from memkernel.harness.cluster.hardware import Kind, Node, choose
-from memkernel.harness.evaluator import Evaluator
+from memkernel.harness.evaluator import Evaluator, How
 from memkernel.harness.judge import TIMEOUT
+from memkernel.harness.site import Site
 from memkernel.records import Kernel, Language, Result
 from memkernel.version import VERSION
 
@@ -22,7 +23,7 @@ _SURVEY_SECONDS = 90
 _QUEUE_SECONDS = 3600
 
 
-class Cluster:
+class Cluster(Site):
     remote = True
 
     def __init__(self, connection: Connection) -> None:
@@ -38,9 +39,8 @@ class Cluster:
             alive, calls = self.connection.nodes(), {}
             for id in alive.keys() - self._known.keys():
                 label = alive[id]["Labels"].get("ray.io/accelerator-type")
-                calls[id] = self.connection.start(
-                    [id], node.describe, alive[id]["Resources"], label
-                )
+                resources = alive[id]["Resources"]
+                calls[id] = self.connection.start([id], node.describe, resources, label)
             for id, call in calls.items():
                 name = f"the Ray node {id[:8]} at {alive[id]['NodeManagerAddress']}"
                 try:
@@ -89,9 +89,9 @@ class RemoteHarness(Evaluator):
     def graph(self) -> dict[str, Any]:
         return dict(self._ask(methodcaller("graph"))[0].value)
 
-    def verify(self, kernel: Kernel, parent: Kernel | None = None, **options: Any) -> Result:
+    def verify(self, kernel: Kernel, parent: Kernel | None = None, **how: Unpack[How]) -> Result:
         try:
-            answer, faults = self._ask(methodcaller("verify", kernel, parent, **options), False)
+            answer, faults = self._ask(methodcaller("verify", kernel, parent, **how), False)
         except LostError as error:
             return Result(verdict="harness_error", hardware=self.hardware, reason=str(error))
         found = answer.value.measurement
@@ -125,9 +125,7 @@ class RemoteHarness(Evaluator):
         raise LostError(f"{cause}; last, {faults[-1]}")
 
     def _nodes(self) -> list[Node]:
-        return [
-            found for found in self._cluster.nodes() if found.devices(self.language)[self._kind]
-        ]
+        return [n for n in self._cluster.nodes() if n.devices(self.language)[self._kind]]
 
     def _try(self, nodes: list[Node], step: Callable[[Evaluator], Any]) -> node.Answer:
         connection, kind = self._cluster.connection, self._kind
@@ -135,12 +133,9 @@ class RemoteHarness(Evaluator):
         cpus = min(n.cpu.cpus // n.gpus or n.cpu.cpus / n.gpus for n in nodes) if kind.gpu else 0
         gpus = {n.id: n.gpus for n in nodes if kind.gpu}
         request = node.Request(self._setting, self.hardware or None, gpus, step)
+        ids = [n.id for n in nodes]
         call = connection.start(
-            [n.id for n in nodes],
-            node.evaluate,
-            request,
-            cpus=cpus or kind.cpus,
-            gpus=int(kind.gpu),
+            ids, node.evaluate, request, cpus=cpus or kind.cpus, gpus=int(kind.gpu)
         )
         seconds = _QUEUE_SECONDS + 10 * self._setting.get("timeout", TIMEOUT)
         try:

@@ -27,17 +27,14 @@ def profile_of(report: KernelReport, ops: Sequence[str] = ()) -> Message:
 def _diagnose(metrics: Metrics, ops: Sequence[str]) -> Finding:
     memory, compute = metrics.get("memory_share"), metrics.get("compute_share")
     shares = {"memory bandwidth": memory, "compute": compute}
-    used = " and ".join(
-        f"{share:.0%} of {name}" for name, share in shares.items() if share is not None
-    )
+    used = " and ".join(f"{x:.0%} of {name}" for name, x in shares.items() if x is not None)
     if max(memory or 0, compute or 0) >= BUSY:
         return "memory" if (memory or 0) >= (compute or 0) else "compute", f"it uses {used}"
     taken, least = metrics.get("duration_ms"), metrics.get("empty_call_ms")
     if taken is not None and taken < (2 * least if least else _LAUNCH_MS):
         cost = f"; an empty call takes {least * 1e3:.0f} µs" if least else ", about a launch's cost"
         return "launch", f"it takes only {taken * 1e3:.3g} µs{cost}"
-    finding = _idle(metrics) or _stalled(metrics)
-    if finding:
+    if finding := _idle(metrics) or _stalled(metrics):
         return finding[0], f"{finding[1]}; it uses {used}" if used else finding[1]
     if memory is None or compute is None:
         return None, None

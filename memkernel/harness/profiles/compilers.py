@@ -9,14 +9,11 @@ from memkernel.harness.sandbox.wire import Message
 _ENTRY = re.compile(r"Compiling entry function ['\"]([^'\"]+)['\"] for ['\"](sm_\d+)", re.I)
 _PROPERTIES = re.compile(r"Function properties for (\S+)", re.I)
 _FIGURES = {
-    name: re.compile(pattern, re.I)
-    for name, pattern in {
-        "registers": r"Used\s+(\d{1,9})\s+registers",
-        "barriers": r"used\s+(\d{1,9})\s+barriers",
-        "shared_bytes": r"\b(\d{1,9})(?:\+\d+)?\s+bytes\s+smem",
-        "stack_bytes": r"\b(\d{1,9})\s+bytes\s+stack\s+frame",
-        "spill_bytes": r"\b(\d{1,9})\s+bytes\s+spill\s+stores",
-    }.items()
+    "registers": r"Used\s+(\d{1,9})\s+registers",
+    "barriers": r"used\s+(\d{1,9})\s+barriers",
+    "shared_bytes": r"\b(\d{1,9})(?:\+\d+)?\s+bytes\s+smem",
+    "stack_bytes": r"\b(\d{1,9})\s+bytes\s+stack\s+frame",
+    "spill_bytes": r"\b(\d{1,9})\s+bytes\s+spill\s+stores",
 }
 _MAX_LINE = 20_000
 
@@ -55,17 +52,16 @@ def read_ptxas(log: str) -> list[KernelReport]:
             if "registers" in line.lower() and reports:
                 current = reports[-1]
             for name, pattern in _FIGURES.items():
-                if current and (figure := pattern.search(line)):
+                if current and (figure := re.search(pattern, line, re.I)):
                     current.metrics[name] = int(figure[1])
     return [with_occupancy(report) for report in reports if "registers" in report.metrics]
 
 
 def with_occupancy(report: KernelReport) -> KernelReport:
     metrics = report.metrics
-    shared, threads = int(metrics.setdefault("shared_bytes", 0)), metrics.get("block_threads")
-    share = occupancy(
-        report.hardware or "", int(metrics["registers"]), shared, int(threads) if threads else None
-    )
+    registers, shared = int(metrics["registers"]), int(metrics.setdefault("shared_bytes", 0))
+    threads = metrics.get("block_threads")
+    share = occupancy(report.hardware or "", registers, shared, int(threads) if threads else None)
     if share is not None:
         metrics.pop("occupancy_at_best", None)
         metrics["occupancy" if threads else "occupancy_at_best"] = share

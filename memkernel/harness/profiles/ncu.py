@@ -6,6 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from memkernel.errors import InputError
@@ -106,11 +107,9 @@ def _number(cell: Cell, mark: str) -> float:
         mark = fraction[1]
     grouping = re.escape("," if mark == "." else ".")
     text = re.sub(rf"{grouping}(?=\d{{3}}(?!\d))", "", text).replace(mark, ".")
-    try:
+    with suppress(ValueError):
         if math.isfinite(number := float(text)) and number >= 0:
             return number
-    except ValueError:
-        pass
     raise InputError(f"line {cell.line}: {cell.name} is {cell.value[:40]!r}, not a number")
 
 

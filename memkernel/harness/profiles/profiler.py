@@ -45,10 +45,7 @@ class Profiler:
             report.remarks.insert(0, remark)
         if not kernel.on_gpu:
             threads = machine.threads()
-            report.metrics |= {
-                "threads": threads,
-                "busy_threads": min(timing.busy_threads, threads),
-            }
+            report.metrics.update(threads=threads, busy_threads=min(timing.busy_threads, threads))
         elif counters and shutil.which("ncu"):
             add_counters(kernel, report)
         return profile_of(report, facts["task"]["ops"])

@@ -25,12 +25,8 @@ LIMITS = {
     80: Limits(64, 32, 164 << 10),
     86: Limits(48, 16, 100 << 10),
     87: Limits(48, 16, 164 << 10),
-    89: Limits(48, 24, 100 << 10),
-    90: Limits(64, 32, 228 << 10),
-    100: Limits(64, 32, 228 << 10),
-    103: Limits(64, 32, 228 << 10),
-    120: Limits(48, 24, 100 << 10),
-    121: Limits(48, 24, 100 << 10),
+    **dict.fromkeys((89, 120, 121), Limits(48, 24, 100 << 10)),
+    **dict.fromkeys((90, 100, 103), Limits(64, 32, 228 << 10)),
 }
 _BY_ARCHITECTURE = {
     **{"volta": "sm_70", "turing": "sm_75", "ampere": "sm_86", "ada": "sm_89", "hopper": "sm_90"},
@@ -59,13 +55,13 @@ def target_for(hardware: str) -> str:
     return target
 
 
-def capability(target: str) -> int | None:
+def limits_of(target: str) -> Limits | None:
     found = re.fullmatch(r"sm_(\d+)[af]?", target)
-    return int(found[1]) if found else None
+    return LIMITS.get(int(found[1])) if found else None
 
 
 def describe(target: str) -> dict[str, str]:
-    if not (limits := LIMITS.get(capability(target) or 0)):
+    if not (limits := limits_of(target)):
         return {"architecture": target}
     room = f"{limits.warps} warps, 65,536 registers, {limits.shared >> 10} KiB of shared memory"
     return {"architecture": target, "each multiprocessor": room}
@@ -77,7 +73,7 @@ def _round_up(value: int, unit: int) -> int:
 
 def occupancy(target: str, registers: int, shared: int, threads: int | None) -> float | None:
     """The share of a multiprocessor's warps that fit. With no block size, at the best one."""
-    if not (limits := LIMITS.get(capability(target) or 0)):
+    if not (limits := limits_of(target)):
         return None
     if threads is None:
         return max(occupancy(target, registers, shared, n) or 0 for n in range(32, 1025, 32))

@@ -15,10 +15,10 @@ import signal
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,7 +51,7 @@ class Cell:
     direct: bool = True  # reach into the process's memory, where the system allows it
 
 
-class Process:
+class Process(AbstractContextManager["Process"]):
     def __init__(self, cell: Cell, role: str, scratch: Path, **environment: str) -> None:
         self.cell = cell
         self._token: str | None = None
@@ -85,9 +85,6 @@ class Process:
             os.sched_setaffinity(thread, {cpu})
         probe = np.array([hello["address"]])
         self.direct = cell.direct and self._move(libc.process_vm_readv, np.empty(1, "u1"), probe)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -129,7 +126,8 @@ class Process:
             self.elapsed_ms = (time.perf_counter() - self._started) * 1e3
         try:
             # Without lone surrogates and NUL, which no store takes.
-            reply: Message = json.loads(_UNSTORABLE.sub(_storable, line).decode("ascii"))
+            storable = _UNSTORABLE.sub(lambda escape: b"?" if escape[1] else escape[0], line)
+            reply: Message = json.loads(storable.decode("ascii"))
             if reply.get("token") != self._token:
                 raise ValueError("not the answer to this step")
             if "error" not in reply:
@@ -269,10 +267,6 @@ class Process:
                 return False
             done += moved
         return True
-
-
-def _storable(escape: re.Match[bytes]) -> bytes:
-    return b"?" if escape[1] else escape[0]
 
 
 def tampering() -> KernelError:

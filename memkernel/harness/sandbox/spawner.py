@@ -97,9 +97,8 @@ class Spawner:
 
     def current(self) -> bool:
         with self._lock:
-            return (
-                self.usable and self._zygote.poll() is None and self.environment == _environment()
-            )
+            alive = self.usable and self._zygote.poll() is None
+            return alive and self.environment == _environment()
 
     def close(self) -> None:
         """The zygote then kills its children and removes their folders."""

@@ -64,8 +64,7 @@ class Race:
                 if contestant.role == "kernel":  # a fresh process may autotune to another config
                     contestant.check(given)
             with contestant.blame(GIVEN):
-                contestant.use_weights(given.weights)
-                contestant.put("inputs", given.inputs)
+                contestant.use(given)
                 contestant.process.ask("warm")
                 contestant.call()
 
@@ -107,11 +106,10 @@ class Race:
             with contestant.blame(_TIMED):
                 outputs = zip(self.calls[role][-1].outputs, spots, strict=True)
                 seen[role] = [layout.sample(contestant.process, at) for layout, at in outputs]
+        typical = self.reference.typical
         # A parent that is wrong at these sizes is no baseline.
         for role in seen.keys() & {"kernel", *RIVALS}:
-            rows = zip(
-                given.outputs, seen[role], seen["eager"], self.reference.typical, strict=True
-            )
+            rows = zip(given.outputs, seen[role], seen["eager"], typical, strict=True)
             if not all(output.resembles(got, own, usual) for output, got, own, usual in rows):
                 with (contestant := self.contestants[role]).blame(_TIMED):
                     contestant.judge(self.calls[role][-1].outputs, self.reference.solve_mix())

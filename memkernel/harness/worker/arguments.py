@@ -38,13 +38,13 @@ def nbytes(tree: Any) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(tree))
 
 
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+def torch_name(constant: torch.dtype | torch.layout | torch.memory_format) -> str:
+    return str(constant).removeprefix("torch.")
 
 
 def describe(tensor: torch.Tensor) -> Message:
     return {
-        "dtype": dtype_name(tensor.dtype),
+        "dtype": torch_name(tensor.dtype),
         "shape": list(tensor.shape),
         "stride": list(tensor.stride()),
         "address": tensor.data_ptr(),
@@ -63,7 +63,7 @@ def encode(value: Any, tensors: list[torch.Tensor]) -> Any:
         tensors.append(value)
         return {"tensor": len(tensors) - 1}
     if isinstance(value, torch.dtype):
-        return {"dtype": dtype_name(value)}
+        return {"dtype": torch_name(value)}
     if isinstance(value, tuple):
         return {"tuple": [encode(item, tensors) for item in value]}
     if isinstance(value, dict):

@@ -22,8 +22,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
+
+from memkernel.harness.worker.arguments import torch_name
+from memkernel.harness.worker.watch import Mode
 
 MAX_CONSTANT = 1024
 
@@ -88,7 +90,7 @@ def _state(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     return dict(paths.values())
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(Mode):
     def __init__(self, given: list[torch.Tensor]) -> None:
         super().__init__()
         self.given = {id(tensor) for tensor in given}
@@ -97,16 +99,9 @@ class _Recorder(TorchDispatchMode):
         self.nodes: list[dict[str, Any]] = []
         self.obstacle: str | None = None
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # The default imports torch._dynamo, which takes seconds.
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        result = func(*args, **kwargs)
-        op, overload = func.__name__.split(".")
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = function(*args, **kwargs)
+        op, overload = function.__name__.split(".")
         results = list(result) if isinstance(result, tuple | list) else [result]
         if op == "copy_" and id(args[0]) in self.given and args[1] in self.names:
             # Functionalisation ends by writing back each argument that was changed.
@@ -117,9 +112,9 @@ class _Recorder(TorchDispatchMode):
         elif op == "native_batch_norm" and args[5] and args[3] is not None:
             # Its schema does not admit that it updates the running statistics.
             op, results = "_native_batch_norm_legit_functional", [*results, *args[3:5]]
-        elif func.namespace != "aten" or func._schema.is_mutable:
+        elif function.namespace != "aten" or function._schema.is_mutable:
             self.obstacle = f"{op} is not a pure ATen operator"
-        elif _depends_on_data(func, args):
+        elif _depends_on_data(function, args):
             self.obstacle = f"{op} makes shapes or control flow depend on the data"
         self.nodes.append(
             {
@@ -135,7 +130,7 @@ class _Recorder(TorchDispatchMode):
 
     def define(self, tensor: torch.Tensor) -> str:
         name = self.names[tensor] = f"t{len(self.tensors)}"
-        self.tensors[name] = {"shape": list(tensor.shape), "dtype": _short(tensor.dtype)}
+        self.tensors[name] = {"shape": list(tensor.shape), "dtype": torch_name(tensor.dtype)}
         if tensor.layout != torch.strided:
             self.obstacle = "a tensor is sparse"
         return name
@@ -158,18 +153,16 @@ class _Recorder(TorchDispatchMode):
             case dict() if all(isinstance(key, str) for key in value):
                 return {"dict": {key: self.encode(item) for key, item in value.items()}}
             case torch.dtype() | torch.layout() | torch.memory_format():
-                return {"torch": _short(value)}
+                return {"torch": torch_name(value)}
             case torch.device():
                 return {"device": str(value)}
         self.obstacle = f"a {type(value).__name__} cannot be written down"
         return None
 
 
-def _depends_on_data(func: Any, args: Sequence[Any]) -> bool:
-    if func is torch.ops.aten.index.Tensor:
+def _depends_on_data(function: Any, args: Sequence[Any]) -> bool:
+    if function is torch.ops.aten.index.Tensor:
         return any(x is not None and x.dtype in (torch.bool, torch.uint8) for x in args[1])
-    return bool({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(func.tags))
-
-
-def _short(constant: object) -> str:
-    return str(constant).removeprefix("torch.")
+    return bool(
+        {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(function.tags)
+    )

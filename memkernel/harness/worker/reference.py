@@ -11,10 +11,9 @@ import torch
 
 from memkernel.harness.sandbox.wire import KernelError, Message
 from memkernel.harness.sizes import Sizes
-from memkernel.harness.worker import arguments, ceilings, devices, interpreter
-from memkernel.harness.worker.fitting import check_fits, odd_sizes, survey
+from memkernel.harness.worker import arguments, devices, interpreter
 from memkernel.harness.worker.graph import trace
-from memkernel.harness.worker.problem import SEED, Problem
+from memkernel.harness.worker.problem import SEED, Problem, check_fits, odd_sizes, survey
 from memkernel.harness.worker.watch import Float64, widen
 from memkernel.harness.worker.weights import rerandomised, weights_of
 
@@ -60,7 +59,7 @@ class ReferenceWorker:
         return {"gpu": gpu}
 
     def ceilings(self, dtype: str, cache: int) -> Message:
-        return {"ceilings": ceilings.measure(self.device, dtype, cache)}
+        return {"ceilings": devices.measure_ceilings(self.device, dtype, cache)}
 
     def self_test(self, dtype: str) -> Message:
         interpreter.enable()
