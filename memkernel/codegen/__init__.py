@@ -1,6 +1,6 @@
 """The built-in generator's drafts: plain fused loops, with library calls between them."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from memkernel.code.source import read_kernel
@@ -12,8 +12,6 @@ from memkernel.codegen.lower import Program, lower
 from memkernel.codegen.triton import print_triton
 from memkernel.errors import InputError
 from memkernel.records import Kernel, Language, Task
-
-__all__ = ["DRAFTERS", "draft_c", "draft_triton"]
 
 IMPORTS = ("ctypes", "inspect", "os", "shlex", "subprocess", "tempfile", "warnings")
 BUILD = '''
@@ -61,24 +59,12 @@ class ModelNew(Model):
 """
 
 
-def draft_c(task: Task, graph: dict[str, Any]) -> Kernel:
+def draft(language: Language, task: Task, graph: dict[str, Any]) -> Kernel:
     """A first kernel for a traced task, whose source must already hold its sizes.
 
     Its language is `torch` if nothing can be generated.
     """
-    return _draft(task, graph, "c", _c_file)
-
-
-def draft_triton(task: Task, graph: dict[str, Any]) -> Kernel:
-    return _draft(task, graph, "triton", _triton_file)
-
-
-DRAFTERS = {"c": draft_c, "triton": draft_triton}
-
-
-def _draft(
-    task: Task, graph: dict[str, Any], language: Language, write: Callable[[Program], str]
-) -> Kernel:
+    write = {"c": _c_file, "triton": _triton_file}[language]
     if task.source is None:
         raise InputError(f"The task {task.name} is only a description. Give its problem file.")
     problem = task.source.rstrip()
@@ -94,6 +80,10 @@ def _draft(
     except (ValueError, TypeError, LookupError, ArithmeticError, SyntaxError, RecursionError):
         reason = "the graph is malformed or too large"
     return Kernel(source=LIBRARY_ONLY.format(problem=problem, reason=reason), language="torch")
+
+
+draft_c, draft_triton = partial(draft, "c"), partial(draft, "triton")
+DRAFTERS = {"c": draft_c, "triton": draft_triton}
 
 
 def _c_file(program: Program) -> str:

@@ -49,6 +49,15 @@ class Expr(metaclass=_Interned):
 
     @property
     def parts(self) -> tuple["Expr", ...]:
+        match self:
+            case Index():
+                return tuple(term for term, _ in self.terms)
+            case Load():
+                return (self.index,)
+            case Apply():
+                return self.args
+            case Reduce():
+                return (self.body, self.at)
         return ()
 
     @cached_property
@@ -120,19 +129,11 @@ class Index(Expr):
     terms: tuple[tuple[Expr, int], ...]
     offset: int
 
-    @property
-    def parts(self) -> tuple[Expr, ...]:
-        return tuple(term for term, _ in self.terms)
-
 
 @dataclass(frozen=True, eq=False)
 class Load(Expr):
     buffer: Buffer
     index: Index
-
-    @property
-    def parts(self) -> tuple[Expr, ...]:
-        return (self.index,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,10 +143,6 @@ class Apply(Expr):
     op: str
     args: tuple[Expr, ...]
 
-    @property
-    def parts(self) -> tuple[Expr, ...]:
-        return self.args
-
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Expr):
@@ -154,10 +151,6 @@ class Reduce(Expr):
     space: Space
     body: Expr
     at: Index
-
-    @property
-    def parts(self) -> tuple[Expr, ...]:
-        return (self.body, self.at)
 
 
 def affine(terms: Iterable[tuple[Expr, int]], offset: int = 0) -> Index:

@@ -63,7 +63,7 @@ class Node(BaseModel):
 
     @property
     def operands(self) -> list[str]:
-        return [ref.name for ref in find(Ref, [self.args, self.kwargs])]
+        return list(tensor_names([self.args, self.kwargs]))
 
 
 class Graph(BaseModel):
@@ -80,7 +80,7 @@ class Graph(BaseModel):
 
     def live_nodes(self) -> list[Node]:
         """The nodes that the output or an update depends on, in order."""
-        needed = {ref.name for ref in find(Ref, self.output)} | set(self.updates.values())
+        needed = {*tensor_names(self.output), *self.updates.values()}
         live = []
         for node in reversed(self.nodes):
             if needed.intersection(node.results):
@@ -89,13 +89,13 @@ class Graph(BaseModel):
         return live[::-1]
 
 
-def find(kind: type, value: Any) -> Iterator[Any]:
-    """Each instance of `kind` in a nested value."""
-    if isinstance(value, kind):
-        yield value
+def tensor_names(value: Any) -> Iterator[str]:
+    """The name of each tensor in a nested value."""
+    if isinstance(value, Ref):
+        yield value.name
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from find(kind, item)
+            yield from tensor_names(item)
 
 
 def resolve(value: Any, lookup: Callable[[str], Any]) -> Any:

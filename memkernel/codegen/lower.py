@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from memkernel.codegen.expr import Buffer, Const, LayoutError, Load, UnsupportedError, digits
-from memkernel.codegen.graph import Graph, Node, Ref, find, resolve
+from memkernel.codegen.graph import Graph, Node, resolve, tensor_names
 from memkernel.codegen.pointwise import POINTWISE
 from memkernel.codegen.reductions import MATMULS, REDUCTIONS
 from memkernel.codegen.schedule import Nest, Scheduler
@@ -60,7 +60,7 @@ class _Lowering:
     def __init__(self, graph: Graph, nodes: list[Node]) -> None:
         self.graph, self.nodes = graph, nodes
         self.producers = {name: node for node in nodes for name in node.results if name}
-        self.outputs = [ref.name for ref in find(Ref, graph.output)]
+        self.outputs = list(tensor_names(graph.output))
         self.needed = {*self.outputs, *graph.updates, *graph.updates.values()}
         self.needed.update(name for node in nodes for name in node.operands)
         self.buffers: dict[str, Buffer] = {}
@@ -73,7 +73,7 @@ class _Lowering:
 
     def program(self) -> Program:
         graph = self.graph
-        inputs = [ref.name for ref in find(Ref, graph.inputs)]
+        inputs = list(tensor_names(graph.inputs))
         for number, name in enumerate(inputs):
             self._declare(name, f"x{number}" if len(inputs) > 1 else "x")
         state = {
@@ -162,12 +162,9 @@ class _Lowering:
         elif not (function := self.operators.get(node.op)):
             raise UnsupportedError(node.op)
         elif out.dtype in FLOATS:
-            args = [
-                arg.to(out.dtype)
-                if isinstance(arg, Tensor) and n != SELECTORS.get(node.op)
-                else arg
-                for n, arg in enumerate(args)
-            ]
+            for place, arg in enumerate(args):
+                if isinstance(arg, Tensor) and place != SELECTORS.get(node.op):
+                    args[place] = arg.to(out.dtype)
         try:
             return function(*args, **kwargs)
         except (TypeError, AttributeError) as error:

@@ -74,10 +74,6 @@ def _xlogy(x: Tensor, y: Tensor) -> Tensor:
     return where(vanishes, 0, x * log(y))
 
 
-def _compare(op: str) -> Callable[..., Tensor]:
-    return lambda a, b: apply(op, a, b)
-
-
 def _bitwise(op: str, *operands: Tensor) -> Tensor:
     if not all(isinstance(x, Tensor) and x.dtype == "bool" for x in operands):
         raise UnsupportedError("bits of integers")
@@ -90,7 +86,7 @@ def _logical(op: str, *operands: Tensor) -> Tensor:
 
 POINTWISE: dict[str, Callable[..., Any]] = {
     **{name: partial(apply, name) for name in (*LIBM, "neg", "mul")},
-    **{name: _compare(name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
+    **{name: partial(apply, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     **{f"bitwise_{name}": partial(_bitwise, name) for name in ("and", "or", "not")},
     **{f"logical_{name}": partial(_logical, name) for name in ("and", "or", "not")},
     "add": lambda a, b, alpha=1: a + b * alpha,

@@ -171,9 +171,8 @@ class _Builder:
         depth = sum(scope.counter.name.startswith("k") for scope in outer)
         scopes = list(outer)
         for number, axis in enumerate(axes, depth):
-            name = (
-                _numbered("k", number) if space else _numbered("j", number - 1) if number else "i"
-            )
+            outer_name = _numbered("j", number - 1) if number else "i"
+            name = _numbered("k", number) if space else outer_name
             scopes.append(_Scope(axis, Local("int64", name)))
         return scopes
 
@@ -202,9 +201,8 @@ class _Builder:
         if expr in home.known:
             return home.known[expr]
         value = self._compute(expr, scopes[: depth + 1])
-        if not isinstance(value, Local) and (
-            named or self.uses[expr] > 1 or home is not scopes[-1]
-        ):
+        worth_naming = named or self.uses[expr] > 1 or home is not scopes[-1]
+        if worth_naming and not isinstance(value, Local):
             local = self._local("v" if isinstance(value, Load) else "t", expr.dtype)
             home.body.append(Let(local, value))
             value = local

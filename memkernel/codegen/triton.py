@@ -10,21 +10,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from memkernel.codegen.c import INFIX
 from memkernel.codegen.expr import Apply, Const, Expr, Index, Load, Local, UnsupportedError
 from memkernel.codegen.schedule import Fold, Let, Loop, Nest, Start, Statement, Store
 
 TYPES = {"float32": "tl.float32", "float64": "tl.float32", "int64": "tl.int64", "bool": "tl.int1"}
-INFIX = {
-    "or": "|",
-    "and": "&",
-    "lt": "<",
-    "le": "<=",
-    "gt": ">",
-    "ge": ">=",
-    "eq": "==",
-    "ne": "!=",
-}
-INFIX |= {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 CALLS = {name: f"tl.{name}" for name in ("exp", "exp2", "log", "log2", "sqrt", "erf", "sin", "cos")}
 CALLS |= {"floor": "tl.floor", "ceil": "tl.ceil", "fabs": "tl.abs", "where": "tl.where"}
 # Written out, because the interpreter has no libdevice.
@@ -110,9 +100,8 @@ def _nest(nest: Nest) -> str:
     given = names[: len(nest.reads) + len(nest.writes)]
     launcher = [f"def {nest.name}({', '.join(given)}):"]
     launcher += [f"    {buffer.name} = {buffer.name}.contiguous()" for buffer in nest.reads]
-    launcher += [
-        f"    {name} = torch.empty({PARTS}, device=DEVICE)" for name in names[len(given) :]
-    ]
+    partials = names[len(given) :]
+    launcher += [f"    {name} = torch.empty({PARTS}, device=DEVICE)" for name in partials]
     launcher += [f"    {function.launch(arguments)}" for function in functions]
     return "\n\n\n".join([*(f.definition(arguments) for f in functions), "\n".join(launcher)])
 
@@ -290,18 +279,16 @@ class _Function:
                 return _literal(expr)
             case Index():
                 terms = [self.text(term) + f" * {n:d}" * (n != 1) for term, n in expr.terms]
-                return (
-                    f"({' + '.join(terms + [str(expr.offset)] * bool(expr.offset or not terms))})"
-                )
+                terms += [str(expr.offset)] if expr.offset or not terms else []
+                return f"({' + '.join(terms)})"
             case Load():
                 masks = self._masks(expr.index)
                 steps = [n for term, n in expr.index.terms if self.text(term) == self.columns]
                 self.strided |= any(step > 1 for step in steps)
                 other = ", other=0" * bool(masks)
                 place = f"{expr.buffer.name} + {self.text(expr.index)}"
-                return f"tl.load({place}{_masked(masks)}{other})" + ".to(tl.float32)" * (
-                    expr.dtype == "float64"
-                )
+                narrowed = ".to(tl.float32)" * (expr.dtype == "float64")
+                return f"tl.load({place}{_masked(masks)}{other}){narrowed}"
             case Apply():
                 return self._application(expr)
         raise TypeError(f"{type(expr).__name__} has not been scheduled")
@@ -309,7 +296,7 @@ class _Function:
     def _application(self, expr: Apply) -> str:
         args = [self.text(arg) for arg in expr.args]
         if expr.op in INFIX:
-            return f"({args[0]} {INFIX[expr.op]} {args[1]})"
+            return f"({args[0]} {INFIX[expr.op][0]} {args[1]})"
         if expr.op in ("neg", "not"):
             return f"({'-' if expr.op == 'neg' else '~'}{args[0]})"
         if expr.op == "cast":
