@@ -35,8 +35,8 @@ from memkernel.records import (
 from memkernel.records.entries import Entry
 from memkernel.records.requests import Ask, AttemptFilter, Count, MotifFilter, Rank, checking, takes
 from memkernel.records.summaries import MAX_WINDOW, WINDOW, Payoff, Statistics
-from memkernel.reports.appraisal import appraise
-from memkernel.reports.counts import count
+from memkernel.reports.catalogue import count
+from memkernel.reports.history import appraise
 from memkernel.reports.payoff import payoff
 from memkernel.retrieval.suggest import Retriever
 from memkernel.settings import Settings

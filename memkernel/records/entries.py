@@ -5,12 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AwareDatetime, Field, JsonValue, model_validator
 
 from memkernel.records.attempts import Attempt, Report, Result, Task
-from memkernel.records.base import (
-    Name,
-    Record,
-    Stage,
-    Trust,
-)
+from memkernel.records.base import Name, Record, Stage, Trust
 from memkernel.records.motifs import Example, FoundKernel, Lesson
 
 Object = dict[str, JsonValue]

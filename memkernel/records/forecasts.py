@@ -7,12 +7,7 @@ from typing import Self
 from pydantic import Field
 
 from memkernel.records.attempts import Attempt
-from memkernel.records.base import (
-    Name,
-    Positive,
-    Record,
-    Stage,
-)
+from memkernel.records.base import Name, Positive, Record, Stage
 from memkernel.records.motifs import Motif
 
 Z80 = NormalDist().inv_cdf(0.9)  # Deviations from the middle to either end of an 80% interval.

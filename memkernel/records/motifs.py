@@ -5,15 +5,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from memkernel.records.attempts import Report, Task
-from memkernel.records.base import (
-    Language,
-    Name,
-    Positive,
-    Record,
-    Source,
-    Stage,
-    Text,
-)
+from memkernel.records.base import Language, Name, Positive, Record, Source, Stage, Text
 
 
 class Change(Record):

@@ -1,19 +1,28 @@
-"""Lists for people to browse: motifs, hardware and unfinished jobs."""
+"""What a memory holds: its counts, and lists of its motifs, hardware and unfinished jobs."""
 
+from collections import Counter
+
+from sqlalchemy import func
 from sqlmodel import col, select
 
 from memkernel.knowledge import evidence, motifs
 from memkernel.records import Evidence, Motif
+from memkernel.records.summaries import Statistics
 from memkernel.store.tables import (
     AttemptRow,
     DescriptionRow,
     EvidenceRow,
+    FoundRow,
     JobRow,
     MotifRow,
+    Row,
+    SuggestionRow,
+    TaskRow,
 )
 from memkernel.store.transaction import Transaction
 
 _RECENT = 1000  # attempts
+_BY = {"verdicts": "verdict", "trust": "trust", "devices": "device", "reporters": "reporter"}
 
 
 def proven(
@@ -46,3 +55,23 @@ def unfinished_jobs(db: Transaction, limit: int) -> list[str]:
     status = col(JobRow.status)
     query = select(JobRow.id).where(status.in_(("running", "queued")))
     return db.column(query.order_by(status.desc(), col(JobRow.created)).limit(limit))
+
+
+def count(db: Transaction) -> Statistics:
+    def rows(table: type[Row], **equal: object) -> int:
+        return int(db.value(select(func.count()).select_from(table).filter_by(**equal)))
+
+    columns = [getattr(AttemptRow, name) for name in _BY.values()]
+    grouped = select(func.count()).add_columns(*columns).where(~col(AttemptRow.retracted))
+    by = {name: Counter[str]() for name in _BY}
+    for attempts, *values in db.rows(grouped.group_by(*columns)):
+        for name, value in zip(_BY, values, strict=True):
+            by[name][value] += attempts
+    return Statistics(
+        attempts=by["trust"].total(),
+        tasks=db.value(select(func.count(col(TaskRow.key).distinct()))),
+        motifs=rows(MotifRow, retracted=False, withdrawn=False, merged_into=None),
+        kernels=rows(FoundRow),
+        suggestions=rows(SuggestionRow),
+        **{name: dict(counts) for name, counts in by.items()},
+    )

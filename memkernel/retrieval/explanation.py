@@ -26,9 +26,8 @@ def explain(motif: Motif, counts: Counts, question: Question) -> str:
         held = sorted(question.situation.tags.intersection(motif.requires))
         clauses += [f"fits {', '.join(held)}"] if held else []
     elif (asked := question.hardware) and not any(includes(asked, one) for one in counts.hardware):
-        clauses.append(
-            f"none yet on {short_name(asked)}, so inferred from {_relatives(counts, asked)}"
-        )
+        relatives = _relatives(counts, asked)
+        clauses.append(f"none yet on {short_name(asked)}, so inferred from {relatives}")
     for kind, phrase in (("claimed", "claimed"), ("rewound", "when rewound, measured")):
         ways = ((counts.findings[f"{kind} {found}"], way) for found, way in _WAYS.items())
         if told := " and ".join(f"{way} {count(n, 'time')}" for n, way in ways if n):

@@ -13,13 +13,7 @@ from memkernel.identity.hardware import read_hardware
 from memkernel.identity.ops import describe_task, ops_called, task_of
 from memkernel.knowledge.duplicates import learned_id
 from memkernel.knowledge.situation import Situation
-from memkernel.records import (
-    Attempt,
-    Kernel,
-    Language,
-    Stage,
-    Task,
-)
+from memkernel.records import Attempt, Kernel, Language, Stage, Task
 from memkernel.records.requests import Ask
 from memkernel.retrieval.relevance import has_jargon, is_kernel
 
@@ -28,9 +22,7 @@ _LANGUAGES: dict[str | None, tuple[Language, ...]] = {
     "gpu": ("triton", "cuda", "torch"),
 }
 _SPEED = re.compile(r"(?i)\b(slow(er|ly)?|faster|speed ?(it )?up|optimi[sz]e)\b")
-_FAULT = re.compile(
-    r"\b(nans?\b|inf\b|error|wrong|incorrect|differ|fail|crash|hang)", re.IGNORECASE
-)
+_FAULT = re.compile(r"(?i)\b(nans?\b|inf\b|error|wrong|incorrect|differ|fail|crash|hang)")
 _MOST_EMBEDDED = 2000  # Characters; the model reads only its first 256 tokens anyway.
 
 

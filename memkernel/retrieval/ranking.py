@@ -1,23 +1,24 @@
-"""Chooses the motifs to show, and their order."""
+"""Chooses the motifs to show, and orders them by how much each promises for the question."""
 
 import heapq
+import math
 from collections import Counter
 from dataclasses import dataclass
 
 from sqlalchemy import bindparam, func, union_all
 from sqlmodel import col, select
 
+from memkernel.code import rewrite
 from memkernel.code.techniques import TECHNIQUES
-from memkernel.knowledge.evidence import Counts
 from memkernel.learning import constants
+from memkernel.learning.improvement import expected_improvement
 from memkernel.records import Item, Motif, Q
 from memkernel.retrieval.explanation import explain
-from memkernel.retrieval.motif_cache import MotifCache
+from memkernel.retrieval.motif_cache import CachedMotif, MotifCache
 from memkernel.retrieval.question import Question
-from memkernel.retrieval.scoring import already_done, pattern_fits, score
 from memkernel.retrieval.vectors.embedding import Vectors
 from memkernel.retrieval.vectors.search import VectorSearch
-from memkernel.retrieval.words import Words, overlap
+from memkernel.retrieval.words import overlap
 from memkernel.store.tables import MotifRow
 from memkernel.store.transaction import Transaction
 
@@ -32,32 +33,29 @@ _NEAR = (
     .where(col(MotifRow.description).in_(bindparam("nearest", expanding=True)))
     .correlate(None)
 )
+_MOST_WINS = _STANDING.where(_WINS > 0).order_by(_WINS.desc())
+_MOST_SEEN = _STANDING.where(_SIGHTINGS > 0).order_by(_SIGHTINGS.desc())
 # The nearest motifs, those with the most wins or examples, and the playbook.
 _GATHER = union_all(
     _STANDING.where(col(MotifRow.id).in_(_NEAR)),
-    _STANDING.where(_WINS > 0)
-    .order_by(_WINS.desc())
-    .limit(constants.MOST_WINS_MOTIFS)
-    .subquery()
-    .select(),
-    _STANDING.where(_SIGHTINGS > 0)
-    .order_by(_SIGHTINGS.desc())
-    .limit(constants.MOST_SEEN_MOTIFS)
-    .subquery()
-    .select(),
+    _MOST_WINS.limit(constants.MOST_WINS_MOTIFS).subquery().select(),
+    _MOST_SEEN.limit(constants.MOST_SEEN_MOTIFS).subquery().select(),
     _STANDING.filter_by(id=bindparam("repair")),
     _STANDING.filter_by(origin="starter"),
 )
+_COMMON = {"has:loop"}  # These tags say nothing of what to do.
 
 
 @dataclass(frozen=True)
 class Candidate:
-    motif: Motif
+    cached: CachedMotif
     q: Q
-    counts: Counts
     similarity: float
     score: float
-    words: Words
+
+    @property
+    def motif(self) -> Motif:
+        return self.cached.motif
 
 
 def candidates(
@@ -99,14 +97,7 @@ def candidates(
     forecasts = cache.forecasts(db, fitting, question.situation)
     tags = question.situation.of_kind("uses", "has", "family")
     return [
-        Candidate(
-            one.motif,
-            q,
-            one.counts,
-            near[one.seq],
-            score(question, tags, one, q, near[one.seq]),
-            one.words,
-        )
+        Candidate(one, q, near[one.seq], score(question, tags, one, q, near[one.seq]))
         for one, q in zip(fitting, forecasts, strict=True)
     ]
 
@@ -116,11 +107,10 @@ def choose(found: list[Candidate], k: int) -> tuple[list[Candidate], list[Candid
     earlier: Counter[tuple[str, str]] = Counter()
     scored = []
     for candidate in sorted(found, key=lambda candidate: -candidate.score):
-        motif = candidate.motif
-        repeats = motif.technique in TECHNIQUES and not (motif.rewrite or candidate.counts.tasks)
-        penalty = (
-            constants.SAME_TECHNIQUE_UNTRIED if repeats else constants.SAME_TECHNIQUE
-        ) * earlier[motif.language, motif.technique]
+        motif, counts = candidate.motif, candidate.cached.counts
+        repeats = motif.technique in TECHNIQUES and not (motif.rewrite or counts.tasks)
+        cost = constants.SAME_TECHNIQUE_UNTRIED if repeats else constants.SAME_TECHNIQUE
+        penalty = cost * earlier[motif.language, motif.technique]
         scored.append((candidate.score - penalty, candidate))
         earlier[motif.language, motif.technique] += 1
     ordered = [candidate for _, candidate in sorted(scored, key=lambda pair: -pair[0])]
@@ -128,10 +118,51 @@ def choose(found: list[Candidate], k: int) -> tuple[list[Candidate], list[Candid
 
 
 def item(candidate: Candidate, question: Question) -> Item:
-    evidence = candidate.counts.evidence()
-    return Item(
-        motif=candidate.motif,
-        q=candidate.q,
-        evidence=evidence,
-        why=explain(candidate.motif, candidate.counts, question),
+    motif, counts = candidate.motif, candidate.cached.counts
+    why = explain(motif, counts, question)
+    return Item(motif=motif, q=candidate.q, evidence=counts.evidence(), why=why)
+
+
+def pattern_fits(question: Question, motif: Motif) -> bool | None:
+    """Whether a learned pattern is found in the kernel, or None if that cannot be said."""
+    if motif.provenance.origin == "starter" or not motif.rewrite:
+        return None
+    if question.kernel:
+        return rewrite.fits(motif.rewrite, question.kernel)
+    return None if question.worded else False
+
+
+def already_done(question: Question, motif: Motif) -> bool:
+    """Whether the kernel already does what a motif of the playbook says."""
+    used = f"uses:{motif.technique}" in question.situation.tags
+    if used and question.kernel and motif.rewrite and motif.provenance.origin == "starter":
+        return rewrite.tried(motif.rewrite, question.kernel) is None
+    return False
+
+
+def _precedents(tags: list[str], one: CachedMotif) -> float:
+    """The motif's ingested examples, weighted by how far their tags agree with these."""
+    length = math.hypot(*one.seen_with.values()) * math.sqrt(len(tags))
+    cosine = sum(one.seen_with.get(tag, 0) for tag in tags) / length if length else 0.5
+    return float(one.counts.examples * cosine**2)
+
+
+def score(question: Question, tags: list[str], one: CachedMotif, q: Q, similarity: float) -> float:
+    motif, counts = one.motif, one.counts
+    ignored = counts.findings["ignored"]
+    relevance = constants.KERNEL_SIMILARITY if question.kernel else constants.SIMILARITY
+    used, technique = counts.findings.total() - ignored, TECHNIQUES.get(motif.technique)
+    return (
+        math.log(max(expected_improvement(q), 1e-3))
+        + similarity * (constants.WORDED_SIMILARITY if question.worded else relevance)
+        + constants.PRECONDITION
+        * len(question.situation.tags.intersection(motif.requires) - _COMMON)
+        - constants.PRECONDITION
+        * sum(tag.startswith("uses:") for tag in {*motif.requires} - question.situation.tags)
+        + constants.PRECEDENT * math.log1p(_precedents(tags, one))
+        + constants.PRIORITY * (technique.priority if technique else 0) / (1 + used)
+        + constants.SAME_ERROR * (motif.id == question.repair)
+        - constants.NO_FAULT * (motif.stage == "repair" and question.for_speed)
+        + constants.PATTERN_FITS * bool(pattern_fits(question, motif))
+        - constants.MOST_NEGLECT * ignored / (ignored + constants.NEGLECT_PATIENCE * (1 + used))
     )

@@ -37,7 +37,7 @@ def has_jargon(text: str) -> bool:
 
 def is_related(model: str, text: str, vector: Vectors, nearest: float, motifs: list[Words]) -> bool:
     """`nearest` is the similarity of the most similar motif or task."""
-    words = stems(text) - _stems("filler")
+    words = stems(text) - _filler()
     if words and nearest >= constants.SURELY_RELATED:
         return True
     if not words or _pattern("foreign").search(text):
@@ -46,10 +46,8 @@ def is_related(model: str, text: str, vector: Vectors, nearest: float, motifs: l
     if not known:
         return False
     ours, others = (float((_subjects(model, s) * vector).sum(1).max()) for s in ("ours", "others"))
-    return (
-        max(nearest, ours) - constants.OTHER_SUBJECT * others + known / len(words)
-        >= constants.LEAST_RELATED
-    )
+    closeness = max(nearest, ours) - constants.OTHER_SUBJECT * others + known / len(words)
+    return closeness >= constants.LEAST_RELATED
 
 
 @cache
@@ -59,8 +57,8 @@ def _trade() -> frozenset[str]:
 
 
 @cache
-def _stems(name: str) -> frozenset[str]:
-    return stems(_data()[name])
+def _filler() -> frozenset[str]:
+    return stems(_data()["filler"])
 
 
 @cache

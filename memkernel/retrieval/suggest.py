@@ -73,7 +73,7 @@ class Retriever:
         if question.on_topic or any(one.motif.id == question.repair for one in found):
             return True
         nearest = max([nearest_task, *(one.similarity for one in found)])
-        words, model = [one.words for one in found], self.search.model
+        words, model = [one.cached.words for one in found], self.search.model
         return question.worded and is_related(model, question.description, vector, nearest, words)
 
 

@@ -98,9 +98,8 @@ class Jobs:
             deaths = row.progress.get("deaths", 0) + (row.status == "running")
             progress, given_up = row.progress | {"deaths": deaths}, deaths >= _MOST_STARTS
             if given_up:
-                progress["error"] = (
-                    f"its server died or lost the database {deaths} times while it ran"
-                )
+                cause = f"its server died or lost the database {deaths} times while it ran"
+                progress["error"] = cause
             state = {"status": "failed" if given_up else "running", "progress": progress}
             db.update(JobRow, row.id, worker=worker, heartbeat=now, **state)
             return None if given_up else row.id

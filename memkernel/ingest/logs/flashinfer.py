@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from functools import cache, lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 from os.path import commonpath
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import AliasChoices, BaseModel, Field, NonNegativeFloat, ValidationError
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, NonNegativeFloat, ValidationError
 
 from memkernel.code.source import detect_language
 from memkernel.code.tags import techniques_in
@@ -89,18 +90,14 @@ class _File(BaseModel):
     content: str
 
 
-class _Spec(BaseModel):
-    language: str
-
-
 class _Solution(BaseModel):
     name: str
-    spec: _Spec
+    language: str = Field(validation_alias=AliasPath("spec", "language"))
     sources: list[_File] = Field(min_length=1)
 
     def kernel(self) -> tuple[str, Language]:
         source = "\n".join(file.content for file in self.sources)
-        stated = _LANGUAGES.get(self.spec.language.lower())
+        stated = _LANGUAGES.get(self.language.lower())
         # Python may launch Triton or CUDA, and C++ may hold CUDA.
         seen = detect_language(source) if stated not in ("triton", "cuda") else None
         return source, seen if seen in ("triton", "cuda") else stated or "cuda"
@@ -166,17 +163,16 @@ def _parts(tree: Tree) -> dict[tuple[type[BaseModel], str], list[Path]]:
     for path in tree.files(lambda path, reason: None):
         kind: Any = _kind(head(path)) if path.suffix.lower() == ".json" else None
         if kind in (_Definition, _Solution):
-            try:
+            with suppress(InputError):
                 found[kind, _load(kind, path).name].append(path)
-            except InputError:
-                continue
     return found
 
 
 class _Traces:
     def __init__(self, intake: Intake, path: Path) -> None:
         self._intake, self._path = intake, path
-        self._kernel, self._definition = cache(self._find_kernel), cache(self._find_definition)
+        self._kernel = cache(self._find_kernel)
+        self._definition = cache(partial(self._find, _Definition))
 
     def convert(self, line: str) -> Report | Task:
         trace = _Trace.model_validate_json(line)
@@ -229,9 +225,6 @@ class _Traces:
             dtype=tensors[0].dtype if tensors else None,
             source=definition.reference,
         )
-
-    def _find_definition(self, name: str) -> _Definition | None:
-        return self._find(_Definition, name)
 
     def _find_kernel(self, name: str) -> tuple[str | None, Language]:
         if solution := self._find(_Solution, name):

@@ -67,9 +67,8 @@ def read(intake: Intake, path: Path) -> None:
 
 def _hardware(row: Any) -> str | None:
     for part in ("metadata", "runtime_stats"):
-        match row:
-            case dict() if isinstance(row.get(part), dict) and row[part].get("hardware"):
-                return str(row[part]["hardware"])
+        if isinstance(row, dict) and isinstance(row.get(part), dict) and row[part].get("hardware"):
+            return str(row[part]["hardware"])
     return None
 
 

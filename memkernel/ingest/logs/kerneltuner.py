@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -146,8 +147,6 @@ def _value(given: Any) -> Any:
 def _literal(text: str) -> bool | int | float | str:
     """A value as Python printed it."""
     for number in (int, float):
-        try:
+        with suppress(ValueError):
             return number(text)
-        except ValueError:
-            continue
     return {"True": True, "False": False}.get(text.strip(), text.strip())

@@ -103,9 +103,8 @@ class Rows(Generic[Item]):
             self._store(piece[len(piece) // 2 :])
         else:
             self.good += len(piece)
-            self._intake.options.progress(
-                f"{self._intake.tree.name(self._path)}: {self.good:,} rows"
-            )
+            name = self._intake.tree.name(self._path)
+            self._intake.options.progress(f"{name}: {self.good:,} rows")
 
     def _refuse(self, line: Line, error: ValueError) -> None:
         self.bad += 1

@@ -1,6 +1,5 @@
 """Makes the vectors and the index again, and checks them by using them."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import closing, contextmanager
@@ -12,15 +11,11 @@ from sqlmodel import col, select
 
 from memkernel.errors import MemkernelError
 from memkernel.retrieval.vectors.embedding import Vectors, embed, load_encoder
-from memkernel.retrieval.vectors.index import Batch, FolderIndex, Index
-from memkernel.retrieval.vectors.search import VectorSearch
+from memkernel.retrieval.vectors.index import FolderIndex, Index
+from memkernel.retrieval.vectors.search import VectorSearch, stored
 from memkernel.settings import Settings
 from memkernel.store.database import Database
-from memkernel.store.tables import (
-    DescriptionRow,
-    VectorRow,
-)
-from memkernel.store.transaction import Transaction
+from memkernel.store.tables import DescriptionRow, VectorRow
 
 _EMBEDDED = 32  # How many descriptions are embedded again, to check their vectors.
 _PROBES = 200  # How many vectors of each partition are searched for,
@@ -72,26 +67,26 @@ def check_model(model: str) -> str:
 
 
 def check_vectors(database: Database, model: str) -> str:
+    query = select(VectorRow.seq, VectorRow.vector).filter_by(model=model).join(DescriptionRow)
     with database.read() as db:
-        stored = _stored(db, model)
-        newest = stored[-1][1] if stored else 0
-        due = select(DescriptionRow.seq, DescriptionRow.text).where(DescriptionRow.seq <= newest)
-        texts = dict(db.rows(due))
-    if not stored:
+        kept = dict(db.rows(query.order_by(col(VectorRow.seq))))
+        due = DescriptionRow.seq <= max(kept, default=0)
+        texts = dict(db.rows(select(DescriptionRow.seq, DescriptionRow.text).where(due)))
+    if not kept:
         return "none yet: the next search makes them"
     size = embed(model, "").nbytes
-    wrong = len(texts) - sum(len(vector) == size for *_, vector in stored)
+    wrong = len(texts) - sum(len(vector) == size for vector in kept.values())
     if not wrong:
-        vectors = _matrix([vector for *_, vector in stored])
-        sample = _spread(len(stored), _EMBEDDED)
-        fresh = load_encoder(model)([texts[stored[at][1]] for at in sample])
+        vectors = np.frombuffer(b"".join(kept.values()), np.float32).reshape(len(kept), -1)
+        seqs, sample = list(kept), _spread(len(kept), _EMBEDDED)
+        fresh = load_encoder(model)([texts[seqs[at]] for at in sample])
         with np.errstate(all="ignore"):
             sound = np.isclose(np.linalg.norm(vectors, axis=1), 1, atol=0.01)
             sound[sample] &= (fresh * vectors[sample]).sum(axis=1) > 0.99
         wrong = int(np.count_nonzero(~sound))
     if wrong:
         raise MemkernelError(f"{wrong:,} of {len(texts):,} are missing or wrong. {_REINDEX}")
-    return f"{len(stored):,}, of which {min(len(stored), _EMBEDDED)} were made again and agree"
+    return f"{len(kept):,}, of which {min(len(kept), _EMBEDDED)} were made again and agree"
 
 
 def check_index(settings: Settings) -> str | None:
@@ -126,10 +121,10 @@ def _search_index(settings: Settings) -> tuple[int, list[bool]] | None:
         if not index.owned:
             return None
         with database.read() as db:
-            held = [row for row in _stored(db, search.model) if row[1] <= index.upto]
-        return len(held), [
+            held = stored(db, search.model, 0, upto=index.upto)
+        return sum(len(seqs) for seqs, _ in held.values()), [
             _finds(index, partition, seqs, vectors, vectors[at])
-            for partition, (seqs, vectors) in _partitions(held).items()
+            for partition, (seqs, vectors) in held.items()
             for at in _spread(len(seqs), _PROBES)
         ]
 
@@ -141,22 +136,6 @@ def _finds(index: Index, partition: str, seqs: list[int], vectors: Vectors, prob
     found = exact[np.isin(seqs, list(index.nearest(partition, probe, _NEAREST)))]
     near = np.count_nonzero(found >= best[0] - _CLOSE)
     return bool(near >= 0.8 * len(best) and found.max() >= best[-1] - _CLOSE)
-
-
-def _stored(db: Transaction, model: str) -> list[tuple[str, int, bytes]]:
-    query = select(DescriptionRow.partition, VectorRow.seq, VectorRow.vector).join(DescriptionRow)
-    return list(db.rows(query.where(VectorRow.model == model).order_by(col(VectorRow.seq))))
-
-
-def _partitions(stored: list[tuple[str, int, bytes]]) -> dict[str, Batch]:
-    parts: dict[str, dict[int, bytes]] = defaultdict(dict)
-    for partition, seq, vector in stored:
-        parts[partition][seq] = vector
-    return {name: (list(part), _matrix(list(part.values()))) for name, part in parts.items()}
-
-
-def _matrix(vectors: list[bytes]) -> Vectors:
-    return np.frombuffer(b"".join(vectors), np.float32).reshape(len(vectors), -1)
 
 
 def _spread(size: int, most: int) -> list[int]:

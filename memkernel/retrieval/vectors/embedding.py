@@ -15,10 +15,8 @@ Vectors = NDArray[np.float32]
 Encoder = Callable[[Sequence[str]], Vectors]
 
 # The same weights as sentence-transformers serves, which takes ten seconds to import.
-_ONNX_EXPORTS = {
-    "all-MiniLM-L6-v2": "Xenova/all-MiniLM-L6-v2",
-    "sentence-transformers/all-MiniLM-L6-v2": "Xenova/all-MiniLM-L6-v2",
-}
+_ONNX_MODELS = "all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"
+_ONNX_EXPORT = "Xenova/all-MiniLM-L6-v2"
 _MAX_TOKENS = 256
 _BATCH = 16
 _PROBE_SECONDS = 10
@@ -28,9 +26,7 @@ _PROBE_SECONDS = 10
 def load_encoder(model: str) -> Encoder:
     """Uses the network only if the model is not in the Hugging Face cache."""
     try:
-        if model in _ONNX_EXPORTS:
-            return _OnnxEncoder(_ONNX_EXPORTS[model])
-        return sentence_transformer(model)
+        return _OnnxEncoder(_ONNX_EXPORT) if model in _ONNX_MODELS else sentence_transformer(model)
     except Exception as error:  # The hub, its HTTP client and the runtimes share no base class.
         cause = str(error).strip().partition("\n")[0][:160] or type(error).__name__
         raise MemkernelError(

@@ -96,7 +96,7 @@ class VectorSearch:
         if not self.index.owned or self.index.upto >= newest:
             return False
         with self._database.read() as db:
-            batches = self.stored(db, self.index.upto, _INDEX_BATCH)
+            batches = stored(db, self.model, self.index.upto, _INDEX_BATCH)
         self.index.add(batches, self.witness)
         return True
 
@@ -165,25 +165,8 @@ class VectorSearch:
                 db.set_setting("embedding_model", self.model)
         self._unsaved, self._remembered = {}, self.model
 
-    def stored(self, db: Transaction, seq: int, limit: int | None = None) -> dict[str, Batch]:
-        """The vectors after a seq, by partition."""
-        query = (
-            select(DescriptionRow.partition, VectorRow.seq, VectorRow.vector)
-            .join(DescriptionRow)
-            .where(VectorRow.model == self.model, VectorRow.seq > seq)
-            .order_by(col(VectorRow.seq))
-            .limit(limit)
-        )
-        rows: dict[str, dict[int, bytes]] = defaultdict(dict)
-        for partition, row_seq, vector in db.rows(query):
-            rows[partition][row_seq] = vector
-        return {
-            name: (list(part), np.frombuffer(b"".join(part.values()), "f4").reshape(len(part), -1))
-            for name, part in rows.items()
-        }
-
     def _catch_up(self, db: Transaction) -> None:
-        for partition, (seqs, vectors) in self.stored(db, self._seen).items():
+        for partition, (seqs, vectors) in stored(db, self.model, self._seen).items():
             self._seen = max(self._seen, seqs[-1])
             old_seqs, old_vectors = self._scanned.get(partition, ([], vectors[:0]))
             self._scanned[partition] = (old_seqs + seqs, np.concatenate([old_vectors, vectors]))
@@ -212,3 +195,20 @@ class VectorSearch:
         for partition, (seqs, vectors) in self._scanned.items():
             taken = int(np.searchsorted(seqs, upto, side="right"))
             self._scanned[partition] = (seqs[taken:], vectors[taken:])
+
+
+def stored(
+    db: Transaction, model: str, seq: int, limit: int | None = None, upto: int | None = None
+) -> dict[str, Batch]:
+    """The vectors after a seq, by partition."""
+    query = select(DescriptionRow.partition, VectorRow.seq, VectorRow.vector).join(DescriptionRow)
+    query = query.where(VectorRow.model == model, VectorRow.seq > seq)
+    if upto is not None:
+        query = query.where(VectorRow.seq <= upto)
+    rows: dict[str, dict[int, bytes]] = defaultdict(dict)
+    for partition, row_seq, vector in db.rows(query.order_by(col(VectorRow.seq)).limit(limit)):
+        rows[partition][row_seq] = vector
+    return {
+        name: (list(part), np.frombuffer(b"".join(part.values()), "f4").reshape(len(part), -1))
+        for name, part in rows.items()
+    }

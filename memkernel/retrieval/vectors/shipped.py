@@ -1,7 +1,7 @@
 """The default model's vectors for the playbook, so that a new memory need not make them.
 
 A text that is not here is embedded as any other. After rewording the playbook, run
-`python -m memkernel.retrieval.shipped`.
+`python -m memkernel.retrieval.vectors.shipped`.
 """
 
 from collections.abc import Sequence

@@ -113,7 +113,6 @@ def job(found: Job, tokens: int) -> str:
     shown = found.result if found.kind == "verify" else (found.result or {}).get("best")
     if shown:
         return attempt(Attempt.model_validate(shown), tokens)
-    again = (
-        "" if found.ended else " Call `show` with this id to wait for it; do not submit it again."
-    )
+    wait = " Call `show` with this id to wait for it; do not submit it again."
+    again = "" if found.ended else wait
     return _within(f"Job `{found.id}` is {found.status}.{again}", found.progress, tokens)

@@ -66,9 +66,8 @@ def _explaining() -> Iterator[None]:
         raise ToolError(str(error)) from None
     except ValidationError as error:
         first = error.errors()[0]
-        raise ToolError(
-            f"{'.'.join(map(str, first['loc']))}: {first['msg']}".lstrip(": ")
-        ) from None
+        place = ".".join(map(str, first["loc"]))
+        raise ToolError(f"{place}: {first['msg']}".lstrip(": ")) from None
 
 
 def _task(name: str, ops: list[str] | None, shapes: list[list[int]] | None, dtype: str) -> Task:
@@ -121,15 +120,12 @@ def build_server(backend_of: Callable[[Any], Backend], reads_files: bool = False
         hints = ToolAnnotations(
             read_only_hint=read_only, destructive_hint=False, open_world_hint=False
         )
-        return server.tool(annotations=hints, structured_output=False)
+        register = server.tool(annotations=hints, structured_output=False)
+        return lambda function: register(_explaining()(function))
 
     def is_path(given: str) -> bool:
-        return (
-            reads_files
-            and given.startswith("/")
-            and len(given.splitlines()) == 1
-            and "{" not in given
-        )
+        one_line = len(given.splitlines()) == 1
+        return reads_files and given.startswith("/") and one_line and "{" not in given
 
     def text_of(given: str) -> str:
         return read_text(Path(given), MAX_SOURCE) if is_path(given) else given
@@ -139,15 +135,14 @@ def build_server(backend_of: Callable[[Any], Backend], reads_files: bool = False
         the strategies most likely to pay here, as diffs with their record, and the best kernels and
         pitfalls that the team knows for the task. Give the kernel's source if there is one, since
         what it already does is then left out; give `error` for known fixes."""
-        with _explaining():
-            tokens, task = given.pop("max_tokens"), [given.pop(n) for n in _TASK_FIELDS]
-            given |= {"task": task[0] and _task(*task), "source": text_of(given["source"])}
-            if (profile := given["profile"]) and isinstance(profile, str):
-                report = read_profile(text_of(profile), given["source"], given["hardware"] or None)
-                given["profile"] = profile_of(report)
-                given["hardware"] = given["hardware"] or report.hardware
-            ask = Ask.model_validate({name: value or None for name, value in given.items()})
-            return markdown.suggestion(backend_of(context).memory.suggest(ask), tokens)
+        tokens, task = given.pop("max_tokens"), [given.pop(n) for n in _TASK_FIELDS]
+        given |= {"task": task[0] and _task(*task), "source": text_of(given["source"])}
+        if (profile := given["profile"]) and isinstance(profile, str):
+            report = read_profile(text_of(profile), given["source"], given["hardware"] or None)
+            given["profile"] = profile_of(report)
+            given["hardware"] = given["hardware"] or report.hardware
+        ask = Ask.model_validate({name: value or None for name, value in given.items()})
+        return markdown.suggestion(backend_of(context).memory.suggest(ask), tokens)
 
     suggest.__signature__ = _suggest_signature(file)  # type: ignore[attr-defined]
     tool(read_only=True)(suggest)
@@ -156,15 +151,14 @@ def build_server(backend_of: Callable[[Any], Backend], reads_files: bool = False
     def show(context: Context, id: str, max_tokens: Budget = 4000) -> str:
         """Opens an id from another reply: a motif with its whole example and where it lost, an
         attempt with its source and profile, or a job that was still running, which it waits for."""
-        with _explaining():
-            backend, id = backend_of(context), id.strip("` ")
-            if id.startswith("j-"):
-                return _awaited(backend, id, max_tokens)
-            if id.startswith("a-"):
-                return markdown.attempt(backend.memory.attempt(id), max_tokens, whole=True)
-            memory = backend.memory
-            record = memory.evidence(id), memory.appraisal(id, limit=3)
-            return markdown.motif(memory.motif(id), *record, max_tokens)
+        backend, id = backend_of(context), id.strip("` ")
+        if id.startswith("j-"):
+            return _awaited(backend, id, max_tokens)
+        if id.startswith("a-"):
+            return markdown.attempt(backend.memory.attempt(id), max_tokens, whole=True)
+        memory = backend.memory
+        record = memory.evidence(id), memory.appraisal(id, limit=3)
+        return markdown.motif(memory.motif(id), *record, max_tokens)
 
     @tool(read_only=False)
     def verify(
@@ -184,17 +178,16 @@ def build_server(backend_of: Callable[[Any], Backend], reads_files: bool = False
         PyTorch and its parent, and records the attempt, so do not also `report` it. Returns the
         verdict with speedups and bottleneck, or what to fix. Triton and CUDA are timed only where
         there is a GPU."""
-        with _explaining():
-            backend = backend_of(context)
-            work = Verify(
-                problem=text_of(problem),
-                kernel=text_of(kernel),
-                name=task or (Path(problem).stem if is_path(problem) else "problem"),
-                parent=parent or None,
-                suggestion=suggestion or None,
-                applied=tuple(applied or ()),
-            )
-            return _awaited(backend, backend.submit(work).id, 1500)
+        backend = backend_of(context)
+        work = Verify(
+            problem=text_of(problem),
+            kernel=text_of(kernel),
+            name=task or (Path(problem).stem if is_path(problem) else "problem"),
+            parent=parent or None,
+            suggestion=suggestion or None,
+            applied=tuple(applied or ()),
+        )
+        return _awaited(backend, backend.submit(work).id, 1500)
 
     @tool(read_only=False)
     def report(
@@ -222,14 +215,13 @@ def build_server(backend_of: Callable[[Any], Backend], reads_files: bool = False
         pass as `parent` next time; a speedup is learned only if task, shapes and hardware match.
         """
         given = {"reason": reason[:20_000], "parent": parent, "suggestion": suggestion, "key": key}
-        with _explaining():
-            (backend := backend_of(context)).require("write", "Reporting")
-            attempt = Report.model_validate(
-                {name: value for name, value in given.items() if value}
-                | {"task": _task(task, ops, shapes, dtype), "hardware": hardware}
-                | {"language": language, "source": text_of(source) or None, "params": params}
-                | {"verdict": verdict, "latency_ms": latency_ms, "applied": applied}
-            )
-            return markdown.attempt(backend.memory.record(attempt), 500)
+        (backend := backend_of(context)).require("write", "Reporting")
+        attempt = Report.model_validate(
+            {name: value for name, value in given.items() if value}
+            | {"task": _task(task, ops, shapes, dtype), "hardware": hardware}
+            | {"language": language, "source": text_of(source) or None, "params": params}
+            | {"verdict": verdict, "latency_ms": latency_ms, "applied": applied}
+        )
+        return markdown.attempt(backend.memory.record(attempt), 500)
 
     return server

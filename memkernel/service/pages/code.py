@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pygments.lexers import get_lexer_by_name  # type: ignore[import-untyped]
 from pygments.token import Comment, Keyword, Name, Number, String  # type: ignore[import-untyped]
@@ -113,8 +113,4 @@ def _spans(text: str, language: Language) -> Iterator[tuple[str, str]]:
 
 def _lexed(text: str, lexer: str) -> Iterator[tuple[str, str]]:
     for _, token, value in get_lexer_by_name(lexer).get_tokens_unprocessed(text):
-        yield _kind(token), value
-
-
-def _kind(token: Any) -> str:
-    return next((name for kind, name in _KINDS if token in kind), "")
+        yield next((name for kind, name in _KINDS if token in kind), ""), value

@@ -1,12 +1,14 @@
-"""Turns a template into a response that a browser will run nothing else in."""
+"""Turns a template, and any rows of a list, into a response that runs nothing else."""
 
 import hashlib
 import re
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.resources import files
-from typing import Any, get_args
+from typing import Annotated, Any, Generic, TypeVar, get_args
 from urllib.parse import quote, urlencode
 
+from fastapi import Query
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.datastructures import QueryParams
 from starlette.responses import RedirectResponse, Response
@@ -32,6 +34,9 @@ STATIC = {path.name: path.read_bytes() for path in (files(__package__) / "static
 _STAMP = hashlib.sha256(b"".join(STATIC[name] for name in sorted(STATIC))).hexdigest()[:10]
 _TITLES = {403: "Not allowed", 404: "Not found", 429: "Too fast", 503: "The memory is unavailable"}
 _REPOSITORY = re.compile(r"https?://[\w.:-]+(/[\w./~%+-]*)?", re.ASCII)
+SIZE = 50
+T = TypeVar("T")
+Words = Annotated[str, Query(max_length=256)]
 
 
 def page(scope: Scope, template: str, status: int = 200, /, **facts: Any) -> Response:
@@ -76,9 +81,8 @@ def source_url(origin: Provenance) -> str | None:
     if not _REPOSITORY.fullmatch(url):
         return None
     known = url.startswith(("https://github.com/", "https://gitlab.com/"))
-    commit = (
-        origin.commit if known and re.fullmatch("[0-9a-f]{7,64}", origin.commit or "") else None
-    )
+    hashed = re.fullmatch("[0-9a-f]{7,64}", origin.commit or "")
+    commit = origin.commit if known and hashed else None
     if commit and origin.path and origin.origin != "history":
         return f"{url}/blob/{commit}/{quote(origin.path, errors='replace')}"
     return f"{url}/commit/{commit}" if commit else url
@@ -117,3 +121,20 @@ _TEMPLATES.globals |= {
     "stamp": _STAMP,
     "version": VERSION,
 }
+
+
+@dataclass(frozen=True)
+class Rows(Generic[T]):
+    """Given up to one row more than a page, which shows that another follows."""
+
+    found: list[T]
+    offset: int
+    size: int = SIZE
+
+    @property
+    def shown(self) -> list[T]:
+        return self.found[: self.size]
+
+    @property
+    def more(self) -> bool:
+        return len(self.found) > self.size

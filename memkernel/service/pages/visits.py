@@ -33,9 +33,8 @@ def check_origin(headers: Headers) -> None:
     if site := headers.get("sec-fetch-site"):
         own = site in ("same-origin", "none")
     else:  # Browsers send that header only over https or to localhost, but always send this one.
-        own = "origin" not in headers or headers["origin"].partition("://")[2] == headers.get(
-            "host"
-        )
+        origin = headers.get("origin")
+        own = origin is None or origin.partition("://")[2] == headers.get("host")
     if not own:
         raise HTTPException(
             403,

@@ -10,8 +10,7 @@ from memkernel.errors import NotFoundError
 from memkernel.records import Verdict
 from memkernel.reports import history
 from memkernel.service.http.parameters import Id, Offset, Reader, Writer
-from memkernel.service.pages.paging import SIZE, Rows, Words
-from memkernel.service.pages.rendering import HEADERS, link, page, redirect
+from memkernel.service.pages.rendering import HEADERS, SIZE, Rows, Words, link, page, redirect
 from memkernel.service.pages.visits import Form
 
 router = APIRouter()

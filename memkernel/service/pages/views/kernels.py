@@ -3,8 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from memkernel.service.http.parameters import Id, Offset, Reader
-from memkernel.service.pages.paging import SIZE, Rows, Words
-from memkernel.service.pages.rendering import page
+from memkernel.service.pages.rendering import SIZE, Rows, Words, page
 
 router = APIRouter()
 

@@ -8,8 +8,7 @@ from pydantic import ValidationError
 from memkernel.records import Language, Motif, Wording
 from memkernel.reports import catalogue, history
 from memkernel.service.http.parameters import Id, Offset, Reader, Writer
-from memkernel.service.pages.paging import SIZE, Rows, Words
-from memkernel.service.pages.rendering import link, page, redirect
+from memkernel.service.pages.rendering import SIZE, Rows, Words, link, page, redirect
 from memkernel.service.pages.visits import Form
 
 router = APIRouter()

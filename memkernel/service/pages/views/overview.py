@@ -13,8 +13,7 @@ from memkernel.records.summaries import Payoff, Statistics
 from memkernel.reports import catalogue
 from memkernel.service.access import Access
 from memkernel.service.http.parameters import Offset, Reader
-from memkernel.service.pages.paging import SIZE, Rows
-from memkernel.service.pages.rendering import page
+from memkernel.service.pages.rendering import SIZE, Rows, page
 
 router = APIRouter()
 _FEW = 8
@@ -73,6 +72,5 @@ def _unfinished(access: Access) -> dict[str, list[Job] | dict[str, int]]:
 
 @router.get("/jobs")
 def jobs(request: Request, access: Reader, offset: Offset = 0) -> Response:
-    return page(
-        request.scope, "jobs", rows=Rows(access.service.jobs.jobs(SIZE + 1, offset), offset)
-    )
+    found = access.service.jobs.jobs(SIZE + 1, offset)
+    return page(request.scope, "jobs", rows=Rows(found, offset))

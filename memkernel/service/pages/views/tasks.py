@@ -7,8 +7,7 @@ from memkernel.reports import tasks
 from memkernel.retrieval import best_kernels
 from memkernel.service.http.parameters import Id, Offset, Reader
 from memkernel.service.pages import tree
-from memkernel.service.pages.paging import SIZE, Rows, Words
-from memkernel.service.pages.rendering import page
+from memkernel.service.pages.rendering import SIZE, Rows, Words, page
 from memkernel.store.transaction import Transaction
 
 router = APIRouter()
