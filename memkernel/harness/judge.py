@@ -4,7 +4,8 @@ import hashlib
 import secrets
 import shutil
 import tempfile
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -31,27 +32,27 @@ def _cell(home: Path | None, timeout: float = TIMEOUT, tf32: bool = False) -> Ce
 
 def describe(source: str, home: Path | None) -> Message:
     """What a problem computes, even one too large to run."""
-    cell = _cell(home)
-    with (
-        tempfile.TemporaryDirectory(dir=cell.spawner.root) as root,
-        Process(cell, "reference", Path(root) / "reference") as process,
-    ):
-        return process.ask("describe", source=source, sizes={}, dtype=None, memory=cell.memory)
+    with _probe(_cell(home)) as probe:
+        return probe.ask("describe", source=source, sizes={}, dtype=None, memory=probe.cell.memory)
 
 
 def examine() -> Message:
     """What this machine offers a kernel: its device, and the protections in force."""
-    cell = replace(_cell(None), device="cuda")
-    with (
-        tempfile.TemporaryDirectory(dir=cell.spawner.root) as root,
-        Process(cell, "reference", Path(root) / "probe") as probe,
-    ):
+    with _probe(replace(_cell(None), device="cuda")) as probe:
         try:
-            gpu = probe.ask("machine")["gpu"]
+            return {"gpu": probe.ask("machine")["gpu"], "isolation": probe.isolation}
         except KernelError as error:
             remedy = "fix the driver, or set CUDA_VISIBLE_DEVICES= to work without it"
             raise InputError(f"the GPU cannot be used ({error.reason}); {remedy}") from None
-        return {"gpu": gpu, "isolation": probe.isolation}
+
+
+@contextmanager
+def _probe(cell: Cell) -> Iterator[Process]:
+    with (
+        tempfile.TemporaryDirectory(dir=cell.spawner.root) as root,
+        Process(cell, "reference", Path(root) / "probe") as process,
+    ):
+        yield process
 
 
 class Judge(AbstractContextManager["Judge"]):
@@ -82,7 +83,9 @@ class Judge(AbstractContextManager["Judge"]):
         self.seed = secrets.randbits(30) if seed is None else seed
         self.cell = _cell(home, timeout, tf32)
         self.root = Path(tempfile.mkdtemp(dir=self.cell.spawner.root))
-        self.gpu = None if language == "c" else self._find_gpu()
+        gpu: Message | None = None if language == "c" else examine()["gpu"]
+        # This machine's GPU is used unless another kind was named.
+        self.gpu = gpu if gpu and self.target in (None, gpu["target"]) else None
         self.hardware = hardware or machine.cpu_name()
         if self.gpu:
             self.hardware = self.gpu["name"]
@@ -103,11 +106,6 @@ class Judge(AbstractContextManager["Judge"]):
     def _patient(self) -> Cell:
         # A short timeout is meant for kernels; the float64 reference is slower than any.
         return replace(self.cell, timeout=max(self.cell.timeout, TIMEOUT))
-
-    def _find_gpu(self) -> Message | None:
-        """This machine's GPU, unless another kind was named."""
-        gpu: Message | None = examine()["gpu"]
-        return gpu if gpu and self.target in (None, gpu["target"]) else None
 
     def _reference(self, sizes: Sizes) -> Reference:
         cell = self._patient()

@@ -56,11 +56,10 @@ class Harness(Evaluator):
 
     def graph(self) -> dict[str, Any]:
         try:
-            graph: dict[str, Any] = self._judge.reference.ask("graph")["graph"]
+            return dict(self._judge.reference.ask("graph")["graph"])
         except TaskError as error:
             reason = f"cannot trace {self.task.name}: {error.reason}"
             raise InputError(f"{reason}; start from a kernel of your own with --from") from None
-        return graph
 
     def verify(self, kernel: Kernel, parent: Kernel | None = None, **how: Unpack[How]) -> Result:
         best = how.get("best")

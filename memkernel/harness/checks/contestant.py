@@ -182,8 +182,9 @@ class Contestant:
         names = self.check_layouts(outputs, case)
         tensors = [layout.read(self.process) for layout in outputs]
         try:
-            for row in zip(case.outputs, tensors, names, self.reference.typical, strict=True):
-                row[0].check(*row[1:])
+            rows = zip(case.outputs, tensors, names, self.reference.typical, strict=True)
+            for expected, tensor, name, typical in rows:
+                expected.check(tensor, name, typical)
         except KernelError as error:
             if self._still_writing(tensors):
                 reason = "it was still writing its output after it returned"

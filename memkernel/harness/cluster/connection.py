@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -129,11 +129,8 @@ def connect(address: str) -> Iterator[Connection]:
         hint = "" if "://" in address else "; from outside the cluster, use ray://HOST:10001"
         cause = _gist(error.__cause__ or error)
         raise InputError(f"cannot join the Ray cluster at {address}: {cause}{hint}") from None
-    connection = Connection(address)
-    try:
+    with closing(Connection(address)) as connection:
         yield connection
-    finally:
-        connection.close()
 
 
 def _gist(error: BaseException) -> str:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from operator import methodcaller
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from memkernel.errors import InputError, MemkernelError
 from memkernel.harness.cluster import LostError, node
@@ -139,10 +139,9 @@ class RemoteHarness(Evaluator):
         )
         seconds = _QUEUE_SECONDS + 10 * self._setting.get("timeout", TIMEOUT)
         try:
-            answer: node.Answer = connection.result(call, seconds)
+            return cast(node.Answer, connection.result(call, seconds))
         except TimeoutError:
             raise MemkernelError(
                 f"no {kind} answered in {seconds / 60:.0f} minutes; `ray status` shows what holds "
                 "them. Finished attempts are recorded; --resume continues."
             ) from None
-        return answer

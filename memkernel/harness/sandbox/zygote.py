@@ -88,21 +88,20 @@ def _read(address: int, size: int) -> Message:
     return {"data": base64.b64encode(ctypes.string_at(address, size)).decode()}
 
 
-def _write(address: int, data: str) -> Message:
+def _write(address: int, data: str) -> None:
     raw = base64.b64decode(data)
     ctypes.memmove(address, raw, len(raw))
-    return {}
 
 
 def _serve(channel: socket.socket, worker: object) -> None:
     # For hosts that do not let the judge reach into this process's memory.
-    transfers: dict[str, Callable[..., Message]] = {"read": _read, "write": _write}
+    transfers: dict[str, Callable[..., Message | None]] = {"read": _read, "write": _write}
     pid = os.getpid()
     for line in channel.makefile("rb"):
         request = json.loads(line)
         step, token = request.pop("step"), request.pop("token")
         try:
-            reply = (transfers.get(step) or getattr(worker, step))(**request)
+            reply = (transfers.get(step) or getattr(worker, step))(**request) or {}
         except BaseException as raised:  # noqa: BLE001 - whatever user code raises is a result
             error = raised if isinstance(raised, KernelError) else explain(raised, step)
             reply = {"error": [error.verdict, error.check, error.reason, error.detail]}

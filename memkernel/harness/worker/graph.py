@@ -163,6 +163,5 @@ class _Recorder(Mode):
 def _depends_on_data(function: Any, args: Sequence[Any]) -> bool:
     if function is torch.ops.aten.index.Tensor:
         return any(x is not None and x.dtype in (torch.bool, torch.uint8) for x in args[1])
-    return bool(
-        {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(function.tags)
-    )
+    tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    return not tags.isdisjoint(function.tags)

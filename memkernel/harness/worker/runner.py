@@ -34,9 +34,7 @@ class Runner:
         self.slots: dict[str, tuple[Any, list[torch.Tensor]]] = {}
         self.held: dict[str, list[torch.Tensor]] = {}
 
-    def load(
-        self, source: str, entry: str, language: str, mode: str, target: str | None
-    ) -> Message:
+    def load(self, source: str, entry: str, language: str, mode: str, target: str | None) -> None:
         self.language, self.mode = language, mode
         if language in ("c", "cuda"):
             builds.listen()
@@ -57,7 +55,6 @@ class Runner:
         if not hasattr(module, entry):
             raise KernelError("compile_error", "load", f"the file defines no class {entry}")
         self.model_class = getattr(module, entry)
-        return {}
 
     def allocate(self, slot: str, tree: Any, tensors: list[Message]) -> Message:
         """Makes room for values that the judge then writes."""
@@ -86,29 +83,25 @@ class Runner:
         paired = self.pairs.values()
         return {"unmapped": [n for n in theirs if n not in paired and "num_batches" not in n]}
 
-    def set_weights(self) -> Message:
+    def set_weights(self) -> None:
         own, theirs = weights_of(self.model), arguments.decode(*self.slots["weights"])
         for name, source in self.pairs.items():
             own[name].copy_(theirs[source].reshape(own[name].shape))
-        return {}
 
-    def warm(self) -> Message:
+    def warm(self) -> None:
         """Ends the checks and prepares for timing."""
         self.device.poison(False)
         gc.collect()
         gc.disable()
-        return {}
 
-    def prefault(self, heap: int) -> Message:
+    def prefault(self, heap: int) -> None:
         self.device.prefault(heap)
-        return {}
 
-    def stage(self) -> Message:
+    def stage(self) -> None:
         """On a GPU: brings the inputs over, and empties the cache."""
         for host, staged in zip(self.slots["inputs"][1], self.held["inputs"], strict=True):
             staged.copy_(host)
         self.device.settle()
-        return {}
 
     def call(self, seed: int | None, poison: bool = False, trace: bool = False) -> Message:
         inputs = self._inputs()
@@ -135,14 +128,13 @@ class Runner:
             torch.cuda.synchronize()
         return {**reply, "tensors": [arguments.describe(result) for result in results]}
 
-    def rehearse(self) -> Message:
+    def rehearse(self) -> None:
         """One call whose result is not used, to see which kernels it compiles."""
-        if self.language != "triton":
+        if self.language == "triton":
+            with builds.triton_launches(compile_only=self.mode == "offline") as self.launched:
+                self.forward(*self._inputs())
+        else:
             self.forward(*self._inputs())
-            return {}
-        with builds.triton_launches(compile_only=self.mode == "offline") as self.launched:
-            self.forward(*self._inputs())
-        return {}
 
     def reports(self) -> Message:
         return {"log": builds.heard(), "triton": list(map(builds.triton_report, self.launched))}
@@ -161,11 +153,10 @@ class Runner:
         self.held["fetched"] = [tensor.cpu() for tensor in self.held[what]]
         return {"tensors": [arguments.describe(tensor) for tensor in self.held["fetched"]]}
 
-    def audit(self) -> Message:
+    def audit(self) -> None:
         for name, current in _guarded().items():
             if current is not self.originals[name]:
                 raise KernelError("rejected", "patching", f"it replaced {name}")
-        return {}
 
     def _plain(self, results: list[Any]) -> list[torch.Tensor]:
         for result in results:
