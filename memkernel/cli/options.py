@@ -1,14 +1,11 @@
 """The options and files that the commands which run kernels share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
 from memkernel.files import read_text
-
-if TYPE_CHECKING:
-    from memkernel.records import Kernel
 
 Hardware = Annotated[
     str | None,
@@ -53,14 +50,11 @@ def warm_up(ray: str | None) -> None:
         spawner.shared()
 
 
-def read_kernel_file(path: Path) -> "Kernel":
-    from memkernel.code.source import read_kernel
+def read_source(path: Path) -> str:
     from memkernel.records import MAX_SOURCE
 
-    return read_kernel(read_text(path, MAX_SOURCE))
+    return read_text(path, MAX_SOURCE)
 
 
 def read_problem(path: Path) -> dict[str, Any]:
-    from memkernel.records import MAX_SOURCE
-
-    return {"source": read_text(path, MAX_SOURCE), "name": path.stem}
+    return {"source": read_source(path), "name": path.stem}

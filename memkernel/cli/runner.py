@@ -13,14 +13,14 @@ from memkernel.agent.budget import Cost
 from memkernel.agent.llm.model import ContextError, ModelSetupError
 from memkernel.agent.run import Run
 from memkernel.cli import progress, render
-from memkernel.cli.options import read_problem
+from memkernel.cli.options import read_problem, read_source
 from memkernel.connect import MemoryLike
 from memkernel.errors import InputError
-from memkernel.files import check_writable, read_text
+from memkernel.files import check_writable
 from memkernel.harness.cluster import LostError
 from memkernel.harness.site import Site
 from memkernel.harness.sizes import size_names
-from memkernel.records import MAX_SOURCE, Attempt, Generation
+from memkernel.records import Attempt, Generation
 
 _THRESHOLDS = (0, 1, 1.5, 2)
 _PER_DEVICE = 2  # problems at once, so that one is ready while the other chooses its next kernel
@@ -106,7 +106,7 @@ def _by_number(path: Path) -> list[Any]:
 
 def _size_names(path: Path) -> list[str]:
     try:
-        return size_names(read_text(path, MAX_SOURCE))
+        return size_names(read_source(path))
     except InputError:
         return []  # its own run reports it
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from memkernel.cli.options import read_source
 from memkernel.cli.output import Json, print_json, printable
 from memkernel.connect import open_memory
 from memkernel.errors import InputError
@@ -25,8 +26,7 @@ def suggest(
     hardware: Annotated[str | None, Option(help="Such as H100 or sm_90.")] = None,
     language: Annotated[Language | None, Option(help="Only this language.")] = None,
     profile: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="An Nsight Compute export, or a log of ptxas -v."),
+        Path | None, Option(metavar="FILE", help="An Nsight Compute export, or a log of ptxas -v.")
     ] = None,
     error: Annotated[
         str | None, Option(metavar="TEXT", help="An error that you want fixed.")
@@ -71,8 +71,6 @@ def _profile(path: Path, source: str, hardware: str | None) -> "tuple[Profile, s
 
 
 def _question(question: str) -> dict[str, Any]:
-    from memkernel.records import MAX_SOURCE
-
     path = Path(question)
     if not os.path.isfile(question):  # noqa: PTH113 - Path.is_file raises on a long text
         if path.suffix in _SUFFIXES and len(question.split()) == 1:
@@ -81,7 +79,7 @@ def _question(question: str) -> dict[str, Any]:
     from memkernel.code.source import detect_language
     from memkernel.harness.problem_file import is_problem, read_task
 
-    text = read_text(path, MAX_SOURCE)
+    text = read_source(path)
     if not is_problem(text):
         return {"source" if detect_language(text) else "text": text}
     return {"task": read_task(text, path.stem)}

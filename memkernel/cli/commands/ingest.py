@@ -19,16 +19,13 @@ _LOG_SECONDS = 5
 
 def ingest(
     source: Annotated[
-        str,
-        Argument(metavar="PATH_OR_URL", help="A repository, a folder, a log or an export."),
+        str, Argument(metavar="PATH_OR_URL", help="A repository, a folder, a log or an export.")
     ],
     hardware: Annotated[
-        str | None,
-        Option(help="What a log's timings were taken on. With --ray, what to run on."),
+        str | None, Option(help="What a log's timings were taken on. With --ray, what to run on.")
     ] = None,
     language: Annotated[
-        Literal["c", "triton", "cuda"] | None,
-        Option(help="For logs that do not name theirs."),
+        Literal["c", "triton", "cuda"] | None, Option(help="For logs that do not name theirs.")
     ] = None,
     run: Annotated[
         bool, Option("--run", help="Run its kernel files, to measure what is rewound.")

@@ -13,16 +13,13 @@ from memkernel.errors import InputError
 
 def optimize(
     problem: Annotated[
-        Path,
-        Argument(metavar="PROBLEM.py", help="A KernelBench problem, or a folder of them."),
+        Path, Argument(metavar="PROBLEM.py", help="A KernelBench problem, or a folder of them.")
     ],
     start: Annotated[
-        Path | None,
-        Option("--from", metavar="KERNEL.py", help="Improve this kernel, not a draft."),
+        Path | None, Option("--from", metavar="KERNEL.py", help="Improve this kernel, not a draft.")
     ] = None,
     language: Annotated[
-        Literal["c", "triton", "cuda"] | None,
-        Option(help="By default that of --from, or else c."),
+        Literal["c", "triton", "cuda"] | None, Option(help="By default that of --from, or else c.")
     ] = None,
     model: Annotated[
         str | None, Option(metavar="PROVIDER/NAME", help="Have this LLM write the kernels.")
@@ -68,10 +65,11 @@ def optimize(
     from memkernel.agent.llm.model import Llm
     from memkernel.agent.plan import Plan
     from memkernel.cli.runner import Runner, run_folder, show_folder, summary
+    from memkernel.code.source import read_kernel
     from memkernel.harness.site import open_site
     from memkernel.harness.sizes import parse_size
 
-    kernel = options.read_kernel_file(start) if start else None
+    kernel = read_kernel(options.read_source(start)) if start else None
     if kernel and language and kernel.language not in (language, "torch"):
         raise InputError(f"{start} is a {kernel.language} kernel, not {language}; drop --language")
     written_in = kernel.language if kernel and kernel.language != "torch" else "c"

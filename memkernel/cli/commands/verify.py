@@ -1,7 +1,7 @@
 """The command that judges one kernel."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
@@ -9,10 +9,6 @@ from memkernel.cli import options
 from memkernel.cli.output import Json, print_json
 from memkernel.connect import open_memory
 from memkernel.errors import InputError
-
-if TYPE_CHECKING:
-    from memkernel.connect import MemoryLike
-    from memkernel.records import Kernel
 
 
 def verify(
@@ -48,15 +44,20 @@ def verify(
     from memkernel.agent.loop import make_attempt
     from memkernel.agent.run import Proposal
     from memkernel.cli import render
+    from memkernel.code.source import read_kernel
+    from memkernel.harness.problem_file import setting_of
     from memkernel.harness.site import open_site
     from memkernel.harness.sizes import parse_shapes, parse_size, with_sizes
 
     attempts = []
     with open_memory() as memory:
         if kernel:
-            code, setting = options.read_kernel_file(kernel), options.read_problem(problem)
+            code, setting = read_kernel(options.read_source(kernel)), options.read_problem(problem)
+        elif str(problem).startswith("a-") and not problem.exists():
+            recorded = memory.attempt(str(problem))
+            code, setting = recorded.kernel, setting_of(recorded)
         else:
-            code, setting = _as_recorded(memory, str(problem))
+            raise InputError(f"give the kernel too: memkernel verify {problem} KERNEL.py")
         setting |= options.given(hardware=hardware, dtype=dtype, tf32=tf32, timeout=timeout)
         base = setting.pop("sizes", {}) | dict(map(parse_size, sizes or []))
         variations = [base | more for text in shapes or [] for more in parse_shapes(text)]
@@ -80,12 +81,3 @@ def verify(
     else:
         render.attempt(attempts[0])
     raise Exit(0 if all(attempt.verdict == "passed" for attempt in attempts) else 1)
-
-
-def _as_recorded(memory: "MemoryLike", id: str) -> "tuple[Kernel, dict[str, Any]]":
-    from memkernel.harness.problem_file import setting_of
-
-    if not id.startswith("a-") or Path(id).exists():
-        raise InputError(f"give the kernel too: memkernel verify {id} KERNEL.py")
-    attempt = memory.attempt(id)
-    return attempt.kernel, setting_of(attempt)

@@ -3,10 +3,10 @@
 from fastapi import FastAPI
 
 from memkernel.service.access import Service
-from memkernel.service.pages.views import ask, attempts, kernels, motifs, overview, sign_in, tasks
+from memkernel.service.pages.views import ask, attempts, motifs, overview, sign_in, tasks
 
 
 def add_pages(app: FastAPI, service: Service) -> None:
     app.state.service, app.state.counts = service, overview.Counts()
-    for module in (sign_in, overview, ask, motifs, tasks, attempts, kernels):
+    for module in (sign_in, overview, ask, motifs, tasks, attempts):
         app.include_router(module.router, include_in_schema=False)

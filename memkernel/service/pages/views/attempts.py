@@ -1,4 +1,4 @@
-"""The pages of attempts, and their kernels to download."""
+"""The pages of kernels: those of attempts, and those found in ingested repositories."""
 
 import re
 from typing import Literal
@@ -50,7 +50,7 @@ def attempt(request: Request, access: Reader, id: Id) -> Response:
 
 
 @router.get("/attempts/{id}/kernel")
-def kernel(access: Reader, id: Id) -> Response:
+def download(access: Reader, id: Id) -> Response:
     found = access.memory.attempt(id)
     if not found.source:
         raise NotFoundError(f"{found.id} was recorded without its source.")
@@ -65,3 +65,14 @@ def retract(access: Writer, id: Id, form: Form) -> Response:
     found = access.memory.attempt(id)
     access.retract(found, form.get("reason", ""))
     return redirect(link("attempts", found.id))
+
+
+@router.get("/kernels")
+def found_kernels(request: Request, access: Reader, q: Words = "", offset: Offset = 0) -> Response:
+    found = access.memory.kernels(technique=q.strip() or None, limit=SIZE + 1, offset=offset)
+    return page(request.scope, "kernels", rows=Rows(found, offset), q=q)
+
+
+@router.get("/kernels/{id}")
+def found_kernel(request: Request, access: Reader, id: Id) -> Response:
+    return page(request.scope, "kernel", kernel=access.memory.kernel(id))

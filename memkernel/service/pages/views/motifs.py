@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import ValidationError
 
-from memkernel.records import Language, Motif, Wording
+from memkernel.records import Language, Wording
 from memkernel.reports import catalogue, history
 from memkernel.service.http.parameters import Id, Offset, Reader, Writer
 from memkernel.service.pages.rendering import SIZE, Rows, Words, link, page, redirect
@@ -62,7 +62,8 @@ def motif(request: Request, access: Reader, id: Id, on: Words = "", offset: Offs
 def form(request: Request, access: Writer, id: Id) -> Response:
     found = access.memory.motif(id)
     typed = {name: getattr(found, name) for name in _TEXTS}
-    return _form(request, found, typed | {name: ", ".join(getattr(found, name)) for name in _TAGS})
+    typed |= {name: ", ".join(getattr(found, name)) for name in _TAGS}
+    return page(request.scope, "edit", motif=found, form=typed, problem="")
 
 
 @router.post("/motifs/{id}/edit")
@@ -74,17 +75,12 @@ def edit(request: Request, access: Writer, id: Id, form: Form) -> Response:
         wording = Wording.model_validate(texts | tags)
     except ValidationError as error:
         first = error.errors()[0]
-        return _form(request, found, form, 422, f"Bad {first['loc'][0]}: {first['msg']}.")
+        problem = f"Bad {first['loc'][0]}: {first['msg']}."
+        return page(request.scope, "edit", 422, motif=found, form=form, problem=problem)
     if form.get("version") != str(found.version):
         problem = f"Someone saved version {found.version} meanwhile. Save again to replace it."
-        return _form(request, found, form, 409, problem)
+        return page(request.scope, "edit", 409, motif=found, form=form, problem=problem)
     return redirect(link("motifs", access.memory.revise_motif(found.id, wording).id))
-
-
-def _form(
-    request: Request, motif: Motif, form: dict[str, str], status: int = 200, problem: str = ""
-) -> Response:
-    return page(request.scope, "edit", status, motif=motif, form=form, problem=problem)
 
 
 @router.post("/motifs/{id}/retract")
