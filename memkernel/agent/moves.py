@@ -144,7 +144,7 @@ def parent_pool(run: Run) -> list[Attempt]:
 
 
 def _lag(run: Run, attempt: Attempt) -> float:
-    """Its log speed beside the best's, at most 0. Eager is what both were timed in turns with."""
+    """The log of its speed over the best's, at most 0, from their speedups over eager."""
     own, best = attempt.speedup.eager, run.best.speedup.eager if run.best else None
     return min(math.log(own / best), 0) if own and best else 0
 

@@ -56,4 +56,4 @@ class Rewriter:
         return max(offered, key=lambda p: expected_improvement(p.q) if p.q else 0, default=None)
 
     def reflect(self, run: Run) -> None:
-        """All that it learns, `record` has already taken."""
+        """There is nothing to add: recording each attempt has already taught the memory."""

@@ -25,7 +25,7 @@ class Effort:
 
 
 def series(searches: Iterable[Effort], shown: Callable[[float], float | None]) -> Series:
-    """What was achieved for each attempt, with `shown` turning that into the figure to give."""
+    """The mean achievement of an attempt, over time. `shown` converts it for display."""
     ordered = sorted(searches, key=lambda search: search.start)
     if not (count := len(ordered)):
         return Series()

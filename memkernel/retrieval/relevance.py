@@ -1,7 +1,7 @@
 """Whether a question is about kernels at all.
 
 Similarity alone cannot say: "my kernel is slow" is no nearer to a motif than "tiles for a bathroom"
-is. So it also counts whether the words are of the trade, and whether another subject is near.
+is. So it also counts whether the words are kernel jargon, and whether another subject is near.
 """
 
 import re

@@ -74,7 +74,7 @@ class Llm:
         return int(_litellm().token_counter(model="gpt-4", text=text) * 1.2)
 
     def complete(self, prompt: str, max_tokens: int, deadline: float | None = None) -> Generation:
-        """Retries what may pass, until `deadline` on the monotonic clock."""
+        """Retries temporary errors, until `deadline` on the monotonic clock."""
         litellm, prompt = _litellm(), self.redact(prompt)
         waits = iter(WAITS)
         while True:
@@ -115,7 +115,7 @@ class Llm:
             prompt=prompt,
             reply=reply.encode(errors="replace").decode().replace("\0", "")[:MAX_SOURCE],
             finish=_FINISHES.get(choice.finish_reason if choice else ""),
-            # A server that counts nothing has not used nothing.
+            # If the server reports no tokens, their number is unknown, not zero.
             input_tokens=read or None,
             output_tokens=written if read else None,
             dollars=self._dollars(response) if read else None,
@@ -130,7 +130,7 @@ class Llm:
         return float(reading * usage.prompt_tokens + writing * usage.completion_tokens)
 
     def _transient(self, error: Exception) -> str:
-        """Raises for an error that will not pass. Describes any other."""
+        """Returns the message of a temporary error, and raises any other."""
         litellm = _litellm()
         message = self.redact(" ".join(str(error).split()))[:400]
         words, status = message.lower(), getattr(error, "status_code", 500)

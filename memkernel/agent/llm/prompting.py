@@ -50,7 +50,7 @@ class Recollection:
     tried: list[Attempt] = field(default_factory=list)
 
     def drop(self) -> bool:
-        """Removes the least valuable piece. Worth falls with the place in a list."""
+        """Removes the least valuable piece. The later it is in its list, the less it is worth."""
         worth = {"tried": 1.2, "motifs": 1.0, "kernels": 0.7, "pitfalls": 0.5}
         left = {name: value / n for name, value in worth.items() if (n := len(vars(self)[name]))}
         if left:

@@ -64,7 +64,7 @@ def _file_in(answer: str) -> str | None:
 def kernel_in(generation: Generation, language: Language) -> Kernel | Unusable:
     answer = answer_of(generation.reply.replace("\r\n", "\n"))
     source = _file_in(answer)
-    # A cut-off that came after the code has cost only prose.
+    # A reply that was cut off after its code can still be used.
     if generation.finish == "cut off" and not (source and answer.count("```") % 2 == 0):
         return Unusable("compile_error", "the reply was cut off before the kernel ended")
     if source is None:

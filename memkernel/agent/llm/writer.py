@@ -114,7 +114,7 @@ class Writer:
         taken = {motif for attempt in tried if attempt.source for motif in attempt.applied}
         items = [item for item in suggestion.items if item.motif.id not in taken]
         if stage == "refine" and parent:
-            # What its own rewrite can do is not worth paying for.
+            # The model is not shown a motif whose rewrite can be applied without it.
             free = self.moves.rewrites(run, parent, suggestion, items[: 2 * _MOTIFS])
             taken = {proposal.applied[0] for proposal in free}
             items = [item for item in items if item.motif.id not in taken]

@@ -78,7 +78,8 @@ class Expected:
         return self.tolerance.overall * self.rms + own + self._floor(typical)
 
     def _near_own(self, got: Array, typical: float) -> bool:
-        """A quicker yes: so near PyTorch's output that adding PyTorch's error stays in bounds."""
+        """A quick check: the output passes if its distance from PyTorch's leaves room for
+        PyTorch's own error."""
         if got.dtype != np.float32 or not 1e-12 < self.rms < 1e12:  # squares must fit float32
             return False
         squares, room = 0.0, self.allowance(typical) - self.own_worst
@@ -159,7 +160,7 @@ class Expected:
         return f"{name}{index or ''} is {got[at]:.9g} but should be {self.exact[at]:.9g}"
 
     def resembles(self, got: Array, other: Array, typical: float) -> bool:
-        """A quick look at a few elements, against PyTorch's on like inputs. A no is not final."""
+        """Compares a few elements with PyTorch's. If they differ, the full check decides."""
         relative = self.tolerance.worst if self.tolerance else 0
         near = np.isclose(got, other, relative, self.allowance(typical), equal_nan=True)
         if not near.all() or not self.tolerance:

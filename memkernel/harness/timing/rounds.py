@@ -42,7 +42,7 @@ class Timing:
 
 
 def decisive(estimates: dict[str, Estimate]) -> dict[str, Estimate]:
-    """Beside another kernel, eager is there to give a figure, and decides nothing."""
+    """The comparisons that decide. If there is a rival kernel, eager is only reported."""
     return {r: e for r, e in estimates.items() if r != "eager" or not RIVALS & estimates.keys()}
 
 

@@ -55,7 +55,7 @@ class Estimate:
             return width < max(min(effect, 0.12), 0.04)
         if self.outcome == "faster":
             return width < 2 * effect
-        # The longer a gain has failed to show, the less doubt is given to it.
+        # The more rounds have shown no gain, the sooner the search for one ends.
         middle = math.sqrt(self.low * self.high)
         return self.high < MARGIN**2 or middle < MARGIN ** min(rounds / 24 - 0.5, 1)
 

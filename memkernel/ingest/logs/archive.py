@@ -47,7 +47,7 @@ def read(intake: Intake, path: Path) -> None:
 
 
 def _check(path: Path) -> int:
-    """Before anything is added: the part that is lost may retract what came before it."""
+    """Counts the entries. A cut-off file is refused, since its lost part may hold retractions."""
     rows = json_lines(path)
     last = next(rows)[1]
     format = _object(last).get("format")

@@ -78,7 +78,7 @@ class VectorSearch:
                     self.feed_index()
                 except UnavailableError:
                     raise
-                except Exception as error:  # noqa: BLE001 - whatever ails a copy, SQL can answer.
+                except Exception as error:  # noqa: BLE001 - if the index fails, SQL is scanned.
                     with self._lock:
                         self._do_without(error, start)
             return vectors

@@ -208,7 +208,8 @@ def speedups(trials: Sequence[Trial]) -> Chart | None:
         Line(slots(n), up(q.low), slots(n), up(q.high), "told") for n, q in told.items()
     ]
     chart.named = {"told": "80% interval forecast at the time"} if told else {}
-    own = {at: t.attempt.trust for at, t in alone.items() if " " not in t.finding}  # No hearsay.
+    # A finding of two words, such as `claimed win`, was not measured here.
+    own = {at: t.attempt.trust for at, t in alone.items() if " " not in t.finding}
     trust = min(own.values(), key=_TRUSTS.index, default=None)
     logs, means = [], []
     for at in (at for at in own if own[at] == trust):
