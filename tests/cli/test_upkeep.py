@@ -19,6 +19,9 @@ from memkernel.learning import groups
 from memkernel.records import Result, Wording
 from memkernel.retrieval.vectors import checks
 from memkernel.retrieval.vectors.index import FolderIndex
+from memkernel.retrieval.vectors.search import stored
+from memkernel.settings import Settings
+from memkernel.store.database import Database
 from tests.knowledge.builders import (
     CPU,
     NARROWED,
@@ -226,13 +229,11 @@ def test_doctor_finds_an_index_that_has_the_right_count_and_the_wrong_vectors(ho
     assert "agree with an exact scan" in run("doctor")["checks"]["index"]["detail"]
     with (
         closing(FolderIndex(home / "index", mark["identity"])) as index,
-        closing(sqlite3.connect(home / "memory.db")) as db,
+        closing(Database(home)) as database,
+        database.read() as db,
     ):
         index.claim(witness := lambda _: mark["last"])
-        rows = db.execute(
-            "SELECT partition, seq, vector FROM descriptions JOIN vectors USING (seq)"
-        )
-        parts = checks._partitions(rows.fetchall())
+        parts = stored(db, Settings().embedding_model, 0)
         index.add({name: (seqs, -vectors) for name, (seqs, vectors) in parts.items()}, witness)
     assert "missed" in run("doctor", status=1)["checks"]["index"]["detail"]
 

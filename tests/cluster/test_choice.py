@@ -103,5 +103,5 @@ def test_the_option_overrides_the_setting(monkeypatch):
 
 
 def test_ray_is_imported_only_when_asked_for():
-    code = "import sys, memkernel.cli.suite, memkernel.service.work; print('ray' in sys.modules)"
+    code = "import sys, memkernel.cli.runner, memkernel.service.work; print('ray' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
