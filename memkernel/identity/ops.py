@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from importlib.resources import files
 
-from memkernel.identity.code import tokens
+from memkernel.identity.code import by_source, tokens
 from memkernel.records import Task
 
 _DATA = tomllib.loads((files(__package__) / "families.toml").read_text(encoding="utf-8"))
@@ -55,13 +55,13 @@ def ops_named(name: str) -> tuple[str, ...]:
     return tuple(op for op, _ in _find(name))
 
 
-@lru_cache(maxsize=64)
+@by_source
 def ops_called(source: str) -> frozenset[str]:
     """The ops in PyTorch code, read without running it."""
-    words, found = tokens(source), set[str]()
+    words, found, inputs = tokens(source), set[str](), False
     for before, word, after in zip(words, words[1:], words[2:], strict=False):
-        if word == "get_inputs":
-            break
+        if inputs := word == "get_inputs" or (inputs and word != "class"):
+            continue
         if before == "." and after == "(":
             found.update(ops_named(word))
         elif word == "@" and before not in ("\n", "<indent>", "<dedent>"):

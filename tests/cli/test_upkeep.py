@@ -22,7 +22,7 @@ from memkernel.retrieval.vectors.index import FolderIndex
 from memkernel.retrieval.vectors.search import stored
 from memkernel.settings import Settings
 from memkernel.store.database import Database
-from tests.knowledge.builders import (
+from tests.builders import (
     CPU,
     NARROWED,
     PLAIN,
