@@ -298,10 +298,9 @@ def _given(fields: Any) -> dict[str, Any]:
 
 
 def _keyed(record: Any) -> dict[str, Any]:
-    fields = _given(record)
     if isinstance(record, Report):  # An Attempt is one too, with more.
-        fields = {name: value for name, value in fields.items() if name in Report.model_fields}
-    return {"key": secrets.token_hex(16)} | fields
+        record = {name: getattr(record, name) for name in Report.model_fields}
+    return {"key": secrets.token_hex(16)} | _given(record)
 
 
 def _id(id: str) -> str:

@@ -44,7 +44,12 @@ def serve(host: str, port: int, announce: Callable[[str, str | None], None]) -> 
         name = f"[{host}]" if ":" in host else host
         announce(f"http://{name}:{listener.getsockname()[1]}", first)
         config = uvicorn.Config(
-            app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=5
+            app,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            ws="none",
+            timeout_graceful_shutdown=5,
         )
         dedicate()
         uvicorn.Server(config).run([listener])
