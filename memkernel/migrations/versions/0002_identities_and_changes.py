@@ -5,80 +5,58 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
+from memkernel.migrations.steps import BIG, BYTES, INT, JSON, MAYBE, TEXT, Column, indexes, table
+
 revision = "0002"
 down_revision = "0001"
-TEXT = sa.String().with_variant(sa.String(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
     # No table is rebuilt, since with foreign keys on, SQLite could delete rows that refer to it.
-    for table in ("tasks", "found_kernels", "suggestions", "attempts", "motifs"):
-        op.add_column(table, _project())
-    for table in ("tokens", "jobs", "sources"):
-        op.add_column(table, _project())
+    table("changes", "id", id=TEXT, attempt=Column(null=True, to="attempts.id"), body=JSON)
+    indexes("changes", "attempt")
+    owned = ("tasks", "found_kernels", "suggestions", "attempts", "changes", "motifs")
+    for name in (*owned, "tokens", "jobs", "sources"):
+        _add(name, "project", "default")
     _rename("tasks", "structure", "computation")
     _rename("motifs", "essence", "duplicate_key")
     op.alter_column("motifs", "changes", new_column_name="updates")
-    op.add_column("tasks", sa.Column("key", TEXT, nullable=False, server_default=""))
-    _index("tasks", "key")
+    _add("tasks", "key", "")
+    indexes("tasks", "key")
     for name in ("task_key", "variant", "template"):
-        op.add_column("attempts", sa.Column(name, TEXT, nullable=False, server_default=""))
-    op.add_column("attempts", sa.Column("threads", sa.Integer()))
-    op.add_column("attempts", sa.Column("code", TEXT))
-    op.add_column("kernels", sa.Column("tags", sa.JSON(), nullable=False, server_default="[]"))
+        _add("attempts", name, "")
+    _add("attempts", "threads", None, INT)
+    _add("attempts", "code", None)
+    _add("kernels", "tags", "[]", JSON)
     op.drop_index("ix_attempts_task_verdict_device_trust_latency_ms")
     op.drop_index("ix_attempts_kernel_task_verdict_device_trust")
     op.drop_index("ix_attempts_task_setback_seq")
-    _index("attempts", "task_key", "verdict", "variant", "trust", "latency_ms")
-    _index("attempts", "code", "task_key", "verdict", "device", "trust")
-    _index("attempts", "task_key", "setback", "seq")
-    op.create_table(
-        "changes",
-        _project(),
-        sa.Column("id", TEXT, primary_key=True),
-        sa.Column("attempt", TEXT, sa.ForeignKey("attempts.id")),
-        sa.Column("body", sa.JSON(), nullable=False),
-    )
-    _index("changes", "attempt")
+    indexes("attempts", "task_key verdict variant trust latency_ms", "task_key setback seq")
+    indexes("attempts", "code task_key verdict device trust")
     _replace_values()
     op.execute("INSERT INTO settings (name, value) VALUES ('rebuild', 'due')")
 
 
 def _replace_values() -> None:
-    for table in ("observations", "group_marks", "observation_groups", "tallies", "totals"):
-        op.drop_table(table)
+    for name in ("observations", "group_marks", "observation_groups", "tallies", "totals"):
+        op.drop_table(name)
     op.drop_table("blocks")
     op.execute("DELETE FROM block_terms")
-    big, number = sa.BigInteger(), sa.Integer()
-    counted = dict.fromkeys(("motif", "finding", "hardware", "family", "bound"), TEXT)
-    _table("evidence", counted, number=number)
-    _table("motif_tasks", {"motif": TEXT, "task_key": TEXT}, number=number)
-    _table("group_scopes", {"scope": big, "group": TEXT})
-    _table("observations", {"seq": big}, added=sa.JSON())
-    _table("blocks", {"name": TEXT}, False, seq=big, features=sa.JSON(), sums=sa.LargeBinary())
-    sums = {"size": number, "weight": big, "weighted_target": big}
-    _table("observation_groups", {"id": TEXT}, False, features=sa.JSON(), scopes=sa.JSON(), **sums)
-    op.add_column("observation_groups", sa.Column("block", TEXT))
+    key = "motif finding hardware family bound"
+    table("evidence", key, clustered=True, **dict.fromkeys(key.split(), TEXT), number=INT)
+    table("motif_tasks", "motif task_key", clustered=True, motif=TEXT, task_key=TEXT, number=INT)
+    table("group_scopes", "scope group", clustered=True, scope=BIG, group=TEXT)
+    table("observations", "seq", clustered=True, seq=BIG, added=JSON)
+    table("blocks", "name", name=TEXT, seq=BIG, features=JSON, sums=BYTES)
+    sums = {"size": INT, "weight": BIG, "weighted_target": BIG}
+    table("observation_groups", "id", id=TEXT, features=JSON, scopes=JSON, **sums, block=MAYBE)
 
 
-def _project() -> sa.Column[str]:
-    return sa.Column("project", TEXT, nullable=False, server_default="default")
+def _add(name: str, column: str, default: str | None, type: Any = TEXT) -> None:
+    op.add_column(name, sa.Column(column, type, nullable=default is None, server_default=default))
 
 
-def _rename(table: str, old: str, new: str) -> None:
-    op.drop_index(f"ix_{table}_{old}")
-    op.alter_column(table, old, new_column_name=new)
-    _index(table, new)
-
-
-def _index(table: str, *columns: str) -> None:
-    op.create_index("_".join(["ix", table, *columns]), table, columns)
-
-
-def _table(table: str, key: dict[str, Any], clustered: bool = True, **rest: Any) -> None:
-    op.create_table(
-        table,
-        *(sa.Column(name, kind, nullable=False) for name, kind in (key | rest).items()),
-        sa.PrimaryKeyConstraint(*key, name=f"pk_{table}"),
-        sqlite_with_rowid=not clustered,
-    )
+def _rename(name: str, old: str, new: str) -> None:
+    op.drop_index(f"ix_{name}_{old}")
+    op.alter_column(name, old, new_column_name=new)
+    indexes(name, new)
