@@ -88,10 +88,8 @@ def _undo_motifs(db: Transaction, reporter: str, reason: str) -> dict[str, int]:
         if merging.author(db, row) == reporter:
             own.append(row)
         elif len(versions) > 1 and versions[-1].reporter == reporter:
-            others = [version for version in versions if version.reporter != reporter] or versions[
-                :1
-            ]
-            keys |= motifs.save(db, row.id, Lesson(**others[-1].body))
+            earlier = next((v for v in versions[::-1] if v.reporter != reporter), versions[0])
+            keys |= motifs.save(db, row.id, Lesson(**earlier.body))
             edits += 1
     merge(db, keys | _retract_motifs(db, own, reason))
     return {"motifs": len(own), "edits": edits}

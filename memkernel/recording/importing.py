@@ -116,9 +116,8 @@ def _example(db: Transaction, entry: ExampleEntry) -> bool:
 
 
 def _fact(db: Transaction, entry: FactEntry, keep_trust: bool) -> None:
-    if entry.created in [
-        row.created for row in db.among(FactRow, FactRow.subject, [entry.subject])
-    ]:
+    known = db.among(FactRow, FactRow.subject, [entry.subject])
+    if any(row.created == entry.created for row in known):
         return
     attempt = db.get(AttemptRow, entry.subject)
     motif = db.get(MotifRow, entry.subject) if entry.kind == "retract" else None

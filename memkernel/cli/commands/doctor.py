@@ -78,7 +78,8 @@ def _service() -> str:
 
 
 def _check_memory(checks: _Checks, settings: "Settings") -> None:
-    from memkernel.retrieval.vectors.checks import check_index, check_model, check_vectors, model_of
+    from memkernel.retrieval.vectors.checks import check_index, check_model, check_vectors
+    from memkernel.retrieval.vectors.search import model_of
     from memkernel.store import backups, moving
     from memkernel.store.database import Database
     from memkernel.store.schema import REVISION

@@ -26,14 +26,6 @@ _REINDEX = "Stop the service and run `memkernel reindex`; nothing recorded is lo
 _REACH = "Check that it is running, and MEMKERNEL_CHROMA_URL. Meanwhile, searches scan SQL."
 
 
-def model_of(database: Database | None, settings: Settings) -> str:
-    """The store keeps to its model unless another is asked for."""
-    if database is None or "embedding_model" in settings.model_fields_set:
-        return settings.embedding_model
-    with database.read() as db:
-        return db.setting("embedding_model") or settings.embedding_model
-
-
 def reindex(database: Database, settings: Settings) -> dict[str, int]:
     """Safe to kill: the next search makes any vectors that are missing."""
     with closing(VectorSearch(database, settings)) as search:

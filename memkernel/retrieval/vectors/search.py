@@ -45,6 +45,14 @@ def _cosines(vectors: Vectors, vector: Vectors) -> Vectors:
     return found
 
 
+def model_of(database: Database | None, settings: Settings) -> str:
+    """The store keeps to its model unless another is asked for."""
+    if database is None or "embedding_model" in settings.model_fields_set:
+        return settings.embedding_model
+    with database.read() as db:
+        return db.setting("embedding_model") or settings.embedding_model
+
+
 class VectorSearch:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
@@ -60,11 +68,9 @@ class VectorSearch:
         with database.read() as db:
             self._remembered = db.setting("embedding_model")
             store = db.value(select(ClockRow.id))
-        given = settings.model_fields_set
-        chosen = "embedding_model" in given or not self._remembered
-        self.model = settings.embedding_model if chosen else str(self._remembered)
+        self.model = model_of(database, settings)
         self.index = open_index(settings, digest(store, self.model))
-        always = settings.chroma_url and "index_threshold" not in given
+        always = settings.chroma_url and "index_threshold" not in settings.model_fields_set
         self._threshold = 0 if always else settings.index_threshold
 
     def prepare(self, *texts: str) -> list[Vectors]:
