@@ -43,7 +43,10 @@ class Transaction:
     def commit(self) -> None:
         if self._seq:
             self.repeated(_SET_CLOCK, [{"seq": self._seq}])
-        self.connection.connection.commit()
+        if self.connection.dialect.name == "sqlite":
+            self.connection.connection.commit()
+        else:  # Through SQLAlchemy, so that a lost connection is reported like any other.
+            self.connection.exec_driver_sql("COMMIT")
 
     def run(self, statement: Any, /, **values: Any) -> None:
         self.connection.execute(statement, values)

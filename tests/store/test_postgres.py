@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from memkernel import InputError, MemkernelError, Memory
 from memkernel.cli.app import app
+from memkernel.errors import UnavailableError
 from memkernel.service.tokens import Tokens
 from memkernel.store.database import Database
 from memkernel.store.tables import Row
@@ -140,3 +141,13 @@ def test_each_unusable_database_says_why(postgres):
         with pytest.raises(MemkernelError, match=cause) as refused:
             Memory(database_url=url)
         assert postgres.password not in str(refused.value)
+
+
+def test_a_connection_lost_at_the_commit_is_an_outage(postgres, tmp_path):
+    with closing(Database(tmp_path, postgres.create())) as database:
+        with pytest.raises(UnavailableError, match="Cannot use PostgreSQL"), database.write() as db:
+            db.set_setting("lost", "yes")
+            pid = db.connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+            postgres.ask(f"SELECT pg_terminate_backend({pid}, 5000)")
+        with database.read() as db:
+            assert db.setting("lost") is None
