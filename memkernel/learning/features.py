@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import product
 
 from memkernel.knowledge.situation import Situation, kind
 from memkernel.learning.constants import FEATURE_SCALES, OTHER_FEATURE_SCALE, UNSHARED_KINDS
@@ -33,8 +34,9 @@ def _scaled(tags: frozenset[str], more: tuple[str, ...]) -> Features:
     groups = defaultdict(list)
     for tag in sorted({"bias", *tags, *more}):
         groups[kind(tag) if kind(tag) in FEATURE_SCALES else ""].append(tag)
-    families = " ".join(groups["family"])
-    groups["device-family"] = [f"device-family:{one} {families}" for one in groups["device"]]
+    # Each family by itself, since there are hundreds of combinations of them.
+    pairs = product(groups["device"], groups["family"] or [""])
+    groups["device-family"] = [f"device-family:{device} {family}" for device, family in pairs]
     found: dict[str, int] = {}
     for name, held in groups.items():
         del held[_MOST_OF_A_KIND:]

@@ -3,6 +3,8 @@
 import pytest
 
 from memkernel import Task
+from memkernel.knowledge.situation import Situation
+from memkernel.learning.features import features
 from memkernel.records import Profile
 from tests.builders import PLAIN, THREADED, child, draft, fresh_memory, lesson
 
@@ -70,3 +72,11 @@ def test_the_newest_toolchain_decides(tmp_path):
     [won] = forecasts(tmp_path / "won", new, old, [new])
     [lost] = forecasts(tmp_path / "lost", old, new, [new])
     assert won.speedup > 1.5 and lost.speedup < 1
+
+
+def test_a_mix_of_ops_brings_no_feature_of_its_own():
+    def names(*ops):
+        situation = Situation(task=Task(name="t", ops=ops), hardware="H100")
+        return set(features(situation, {}))
+
+    assert names("softmax", "matmul") == names("softmax") | names("matmul")
