@@ -50,7 +50,10 @@ def finish(database: Database) -> None:
             progress = db.setting(_PROGRESS)
         if progress is None:
             return
-        _begin(database) if progress == _DUE else _learn_page(database, progress)
+        if progress == _DUE:
+            _begin(database)
+        else:
+            _learn_page(database, progress)
 
 
 def _begin(database: Database) -> None:
