@@ -58,7 +58,7 @@ def climb(
     Without `measure`, a kernel that no run has tried is an attempt wasted.
     """
     run, parents, spent = [problem.draft()], [problem.draft()], set()
-    opened = problem.draft
+    opened = problem.draft()
     for move in opening:
         opened = offers(problem, opened.source).get(move, opened)
     while len(run) <= budget:

@@ -16,6 +16,7 @@ from typing import Any
 
 from sizes import reduced
 
+from memkernel.harness.evaluator import Evaluator
 from memkernel.harness.machine import cpu_facts, cpu_name
 from memkernel.harness.problem_file import Harness
 from memkernel.harness.timing.statistics import Estimate
@@ -57,8 +58,8 @@ class Timings(ExitStack):
         return self._open[1]
 
 
-class Problem:
-    """An `Evaluator` that looks its timings up."""
+class Problem(Evaluator):
+    """Looks its timings up."""
 
     language, timed = "c", True
 
