@@ -104,9 +104,7 @@ class Client:
         self.url, self.patience = (url or settings.url or "").strip().rstrip("/"), patience
         token = (token or settings.token or "").strip()
         if not self.url.startswith(("http://", "https://")):
-            raise InputError(
-                "MEMKERNEL_URL must begin with http:// or https://, as http://host:8700"
-            )
+            raise InputError("set MEMKERNEL_URL to the service's address, as http://host:8700")
         if self.url.endswith(("/mcp", "/v1")):
             raise InputError(f"MEMKERNEL_URL must be {self.url.rpartition('/')[0]}, with no path")
         if not (token and token.isascii() and token.isprintable()):

@@ -134,6 +134,7 @@ def _show(parts: list[Part], race: Race | None, cost: Cost, export: Path | None)
             return *head, "-", "-", f"Inductor: {part.skipped or 'no kernel passed'}"
         figures = phrases.milliseconds(best.latency_ms), render.ratio(best, "compile")
         why = "the kernel has limits" if best.outcome("compile") == "faster" else "no clear gain"
+        why = "no kernel of its own" if best.left_to_library else why
         return *head, *figures, best.id if wins(best) else f"Inductor: {why}"
 
     print()

@@ -113,10 +113,8 @@ def kernels(db: Transaction, wanted: KernelFilter) -> list[FoundKernel]:
     if name := wanted.technique:
         query = query.where(col(FoundRow.techniques).contains(f" {name} ", autoescape=True))
     body = col(FoundRow.body)
-    for word in (wanted.text or "").split():
-        query = query.where(
-            mentions(word, body["name"].as_string(), FoundRow.techniques, *places(body))
-        )
+    searched = body["name"].as_string(), FoundRow.techniques, *places(body)
+    query = query.where(*(mentions(word, *searched) for word in (wanted.text or "").split()))
     if wanted.since:
         query = query.where(col(FoundRow.created) >= wanted.since)
     return list(map(view, db.rows(query.limit(wanted.limit).offset(wanted.offset))))

@@ -9,7 +9,6 @@ from typer import Argument, Exit, Option, confirm
 from memkernel.cli.output import Json, print_json
 from memkernel.connect import open_memory, require_memory
 from memkernel.errors import InputError
-from memkernel.git import public
 
 if TYPE_CHECKING:
     from memkernel.records import Purged, Retracted
@@ -78,6 +77,7 @@ def purge(
 ) -> None:
     """Erase something for good, with all its copies. It first shows what would go."""
     from memkernel.errors import NotFoundError
+    from memkernel.git import public
     from memkernel.ingest import git
 
     kinds: dict[Any, str | None] = {None: id, "repository": repository}

@@ -18,6 +18,7 @@ File = Annotated[Path, Argument(metavar="FILE", help="The backup, which is one S
 
 def backup(file: File, as_json: Json = False) -> None:
     """Copy the store, with every project, to a file, even while it is being served."""
+    from memkernel.phrases import count
     from memkernel.store import backups, moving
 
     settings = _local_settings("backup")
@@ -28,11 +29,12 @@ def backup(file: File, as_json: Json = False) -> None:
     if as_json:
         print_json({"path": str(file), "attempts": attempts, "bytes": file.stat().st_size})
     else:
-        print(f"Wrote and checked {file}, with {_attempts(attempts)}.")
+        print(f"Wrote and checked {file}, with {count(attempts, 'attempt')}.")
 
 
 def restore(file: File, as_json: Json = False) -> None:
     """Replace the store with a backup, and keep the old one. In PostgreSQL it must be unused."""
+    from memkernel.phrases import count
     from memkernel.store import backups, moving
 
     settings = _local_settings("restore")
@@ -44,7 +46,7 @@ def restore(file: File, as_json: Json = False) -> None:
     if as_json:
         print_json({"home": str(home), "attempts": attempts, "kept": kept and str(kept)})
         return
-    print(f"Restored {_attempts(attempts)} to {where}.")
+    print(f"Restored {count(attempts, 'attempt')} to {where}.")
     print("Tokens are as they were in the backup: revoke again any that were revoked since.")
     if kept:
         print(f"The old store is kept as {kept}.")
@@ -52,6 +54,7 @@ def restore(file: File, as_json: Json = False) -> None:
 
 def move(as_json: Json = False) -> None:
     """Copy the data folder's whole memory to the unused database at $MEMKERNEL_DATABASE_URL."""
+    from memkernel.phrases import count
     from memkernel.store import backups, moving
 
     settings = _local_settings("move")
@@ -63,12 +66,14 @@ def move(as_json: Json = False) -> None:
     if as_json:
         print_json({"attempts": attempts, "database": where, "kept": str(store)})
     else:
-        print(f"Moved {_attempts(attempts)}, with all motifs, values and tokens, to {where}.")
+        moved = count(attempts, "attempt")
+        print(f"Moved {moved}, with all motifs, values and tokens, to {where}.")
         print(f"{store} is unchanged, and is not used while MEMKERNEL_DATABASE_URL is set.")
 
 
 def reindex(as_json: Json = False) -> None:
     """Rebuild the vectors, the index, the values and the evidence from the log."""
+    from memkernel.phrases import count
     from memkernel.recording.rebuild import rebuild
     from memkernel.retrieval.vectors import checks
     from memkernel.store import backups, moving, projects
@@ -90,11 +95,8 @@ def reindex(as_json: Json = False) -> None:
         print_json(done)
         return
     index = "and indexed them" if done["indexed"] else "which are few enough to need no index"
-    print(f"Relearned {_attempts(done['attempts'])}. Made {done['vectors']:,} vectors, {index}.")
-
-
-def _attempts(count: int) -> str:
-    return f"{count:,} attempt{'s' * (count != 1)}"
+    attempts, vectors = count(done["attempts"], "attempt"), count(done["vectors"], "vector")
+    print(f"Relearned {attempts}. Made {vectors}, {index}.")
 
 
 def _local_settings(command: str) -> "Settings":
