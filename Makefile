@@ -36,7 +36,7 @@ wheel-check:
 # Installs nothing: it needs only torch, triton, numpy, pytest and nvcc.
 gpu-check:
 	@$(GPU_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("gpu-check: torch sees no GPU")'
-	$(GPU_PYTHON) -m pytest tests/gpu -m gpu -p no:cacheprovider
+	$(GPU_PYTHON) -m pytest tests/gpu -m gpu --noconftest -p no:cacheprovider
 	$(GPU_PYTHON) -m benchmarks.gpu
 
 GPU_PYTHON ?= $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON))

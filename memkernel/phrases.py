@@ -96,13 +96,21 @@ def verdict(attempt: Attempt) -> Phrase:
 
 
 def ratio(attempt: Attempt, baseline: Baseline) -> Phrase:
-    """For a table: `~` marks a difference inside the noise. The aside is any lesser trust."""
+    """For a table: `~` marks a difference inside the noise. The aside is any lesser trust,
+    or the clock where it is not the latency's."""
     value, outcome = getattr(attempt.speedup, baseline), attempt.outcome(baseline)
     if value is None:
         return Phrase("-", "dim")
     if attempt.trust != "verified":
         return Phrase(f"{value:.2f}x", "", attempt.trust)
-    return Phrase(f"{'~' * (outcome == 'inconclusive')}{value:.2f}x", _TONES.get(outcome, ""))
+    text = f"{'~' * (outcome == 'inconclusive')}{value:.2f}x"
+    return Phrase(text, _TONES.get(outcome, ""), "wall" * _by_wall_time(attempt, baseline))
+
+
+def _by_wall_time(attempt: Attempt, baseline: Baseline) -> bool:
+    """On a GPU the latency is device time, and yet the cost of launching may decide."""
+    found, measured = attempt.against.get(baseline), attempt.measurement
+    return bool(measured and measured.wall_ms and found and found.clock == "wall")
 
 
 def comparison(attempt: Attempt, baseline: Baseline) -> Phrase | None:
@@ -116,7 +124,8 @@ def comparison(attempt: Attempt, baseline: Baseline) -> Phrase | None:
     agrees = math.isclose(found.baseline_ms, value * (attempt.latency_ms or 0), rel_tol=0.05)
     theirs = f"; it takes {milliseconds(found.baseline_ms)}" * agrees
     figures = f"({found.low:.2f} to {found.high:.2f}{theirs})"
-    return Phrase(f"{value:.2f}x, {_finding(found.outcome)}", _TONES[found.outcome], figures)
+    finding = _finding(found.outcome) + " in wall time" * _by_wall_time(attempt, baseline)
+    return Phrase(f"{value:.2f}x, {finding}", _TONES[found.outcome], figures)
 
 
 def _finding(outcome: str | None) -> str | None:

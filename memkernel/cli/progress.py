@@ -23,9 +23,9 @@ _COLUMNS = {
     "change": 25,
     "expected": 9,
     "verdict": 14,
-    "latency": 10,
-    "vs parent": 10,
-    "vs eager": 8,
+    "latency": 11,
+    "vs parent": 12,
+    "vs eager": 13,
 }
 _NAME_WIDTH = 24
 
@@ -40,7 +40,7 @@ def _row(cells: list[Text], name: Text | None) -> Text:
     if name:
         cells, widths = [name, *cells], [_NAME_WIDTH, *widths]
     for cell, width in zip(cells, widths, strict=True):
-        cell.truncate(width - (width != 8), overflow="ellipsis")
+        cell.truncate(width - 1, overflow="ellipsis")
         cell.pad_right(width - len(cell))
     line = Text().join(cells)
     line.rstrip()

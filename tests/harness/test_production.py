@@ -219,7 +219,10 @@ def test_the_sanitizers_report_is_read():
 
 @pytest.mark.parametrize(
     ("device", "wall", "decides"),
-    [(2, 1, "device"), (2, 1.5, "device"), (2, 0.7, "wall"), (1, 1.5, "wall"), (0.7, 2, "device")],
+    [
+        *[(2, 1, "device"), (2, 1.5, "device"), (1, 1.5, "wall"), (1, 1, "device")],
+        *[(2, 0.7, "wall"), (0.7, 2, "device"), (0.9, 0.45, "wall"), (0.45, 0.9, "device")],
+    ],
 )
 def test_a_loss_on_either_clock_decides(device, wall, decides):
     ratios = {"device": device, "wall": wall}

@@ -26,7 +26,8 @@ def check_zones(kernel: Contestant, align: int) -> None:
 
 
 def under_tool(kernel: Contestant, tool: str) -> str:
-    with kernel.turn(kernel.reference.case(GIVEN)), machine.exclusive(kernel.process.cell.lock):
+    hold = machine.shared if tool == SANITIZER else machine.exclusive  # It measures nothing.
+    with kernel.turn(kernel.reference.case(GIVEN)), hold(kernel.process.cell.lock):
         return str(kernel.process.ask("counters", tool=tool).get("text"))
 
 

@@ -67,10 +67,12 @@ def decisive(estimates: Estimates) -> Estimates:
 
 
 def deciding_clock(estimates: Estimates, role: str) -> str:
-    """A loss on either clock is a loss, so that no gain is claimed that a caller would not see."""
-    order = "slower", "faster", "inconclusive"
-    clocks = [clock for other, clock in estimates if other == role]
-    return min(clocks, key=lambda clock: order.index(estimates[role, clock].outcome))
+    """A loss on either clock is a loss, so that no gain is claimed that a caller would not see.
+    Of two losses the larger counts, or a kernel would look better for losing on the device too."""
+    found = {clock: estimate for (other, clock), estimate in estimates.items() if other == role}
+    if lost := [clock for clock in found if found[clock].outcome == "slower"]:
+        return min(lost, key=lambda clock: found[clock].speedup)
+    return min(found, key=lambda clock: found[clock].outcome != "faster")
 
 
 class Race:
