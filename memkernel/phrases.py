@@ -124,8 +124,8 @@ def comparison(attempt: Attempt, baseline: Baseline) -> Phrase | None:
     agrees = math.isclose(found.baseline_ms, value * (attempt.latency_ms or 0), rel_tol=0.05)
     theirs = f"; it takes {milliseconds(found.baseline_ms)}" * agrees
     figures = f"({found.low:.2f} to {found.high:.2f}{theirs})"
-    finding = _finding(found.outcome) + " in wall time" * _by_wall_time(attempt, baseline)
-    return Phrase(f"{value:.2f}x, {finding}", _TONES[found.outcome], figures)
+    clock = " in wall time" * _by_wall_time(attempt, baseline)
+    return Phrase(f"{value:.2f}x, {_finding(found.outcome)}{clock}", _TONES[found.outcome], figures)
 
 
 def _finding(outcome: str | None) -> str | None:

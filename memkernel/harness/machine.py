@@ -59,11 +59,13 @@ def last_level_cache() -> int:
 
 
 def _cpu_generation() -> str:
-    """As the compiler names it, such as znver4. A cloud's CPU often hides it from its name."""
+    """A cloud's CPU often hides it from its name, and GCC 12 takes Zen 5 for znver3."""
     command = [*(c_compiler() or ["true"]), "-march=native", "-###", "-E", "-xc", os.devnull]
     said = subprocess.run(command, capture_output=True, text=True).stderr
     found = re.search(r'(?:-march=|"-target-cpu" ")(?!native)([\w.-]+)', said)
-    return found[1] if found else "unknown"
+    numbers = {name: _field("/proc/cpuinfo", name) for name in ("cpu family", "model")}
+    facts = [f"{name} {number}" for name, number in numbers.items() if number]
+    return ", ".join([*facts, f"{found[1] if found else 'unknown'} to this compiler"])
 
 
 def cpu_facts() -> dict[str, str]:
