@@ -270,6 +270,18 @@ def test_hand_written_vector_code_is_not_called_scalar(code, explicit):
     assert ("not vectorized" in str(report.remarks)) != explicit
 
 
+@pytest.mark.parametrize("code", ["y[i] = expf(x[i]);", "_mm256_stream_ps(y + i, mish(x + i));"])
+@pytest.mark.parametrize(
+    ("ops", "bottleneck"),
+    [(["mish"], "compute"), (["relu"], "latency"), (["addmm", "gelu"], "latency")],
+)
+def test_a_loop_that_is_busy_with_exponentials_is_not_said_to_wait(code, ops, bottleneck):
+    report = read_vectorisation("k.c:9:3: optimized: loop vectorized using 32 byte vectors")
+    report.metrics |= {"memory_share": 0.05, "compute_share": 0.004}
+    credit_explicit_vectors(report, code)
+    assert profile_of(report, ops)["bottleneck"] == bottleneck
+
+
 def test_clangs_remarks():
     report = read_vectorisation(
         "k.c:4:3: remark: vectorized loop (vectorization width: 8) [-Rpass=loop-vectorize]\n"

@@ -38,11 +38,10 @@ def _diagnose(metrics: Metrics, ops: Sequence[str]) -> Finding:
         return finding[0], f"{finding[1]}; it uses {used}" if used else finding[1]
     if memory is None or compute is None:
         return None, None
-    # FLOPs count an exponential as one, so arithmetic can be the limit at a low share.
-    # Hand-written vector code has no count of scalar loops, and seldom calls a function.
+    # On a CPU an exponential is many operations, whether it is called, inlined or hand-written.
     costly = any(word in op for op in ops for word in _COSTLY)
-    if costly and "scalar_loops" in metrics and not any(op.endswith(_PRODUCTS) for op in ops):
-        return "compute", f"it uses {used}, but its vector loops call costly functions"
+    if costly and "vectorised_loops" in metrics and not any(op.endswith(_PRODUCTS) for op in ops):
+        return "compute", f"it uses {used}, but that counts a function such as exp as one operation"
     return "latency", f"it uses only {used}, so it mostly waits"
 
 
