@@ -273,7 +273,12 @@ def test_hand_written_vector_code_is_not_called_scalar(code, explicit):
 @pytest.mark.parametrize("code", ["y[i] = expf(x[i]);", "_mm256_stream_ps(y + i, mish(x + i));"])
 @pytest.mark.parametrize(
     ("ops", "bottleneck"),
-    [(["mish"], "compute"), (["relu"], "latency"), (["addmm", "gelu"], "latency")],
+    [
+        (["mish"], "compute"),
+        (["_log_softmax"], "compute"),
+        (["relu", "hardtanh", "expand", "logical_and"], "latency"),
+        (["addmm", "gelu"], "latency"),
+    ],
 )
 def test_a_loop_that_is_busy_with_exponentials_is_not_said_to_wait(code, ops, bottleneck):
     report = read_vectorisation("k.c:9:3: optimized: loop vectorized using 32 byte vectors")

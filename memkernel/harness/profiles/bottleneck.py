@@ -8,7 +8,11 @@ from memkernel.harness.sandbox.wire import Message
 BUSY = 0.6  # under this share of both ceilings, a device is underused
 _LOW_OCCUPANCY = 0.3
 _LAUNCH_MS = 0.01  # about what starting a kernel on a GPU costs
-_COSTLY = ("exp", "log", "tanh", "erf", "sigmoid", "softmax", "elu", "softplus", "mish", "silu")
+_COSTLY = {
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logsumexp", "sin", "cos", "tanh"),
+    *("erf", "erfc", "sigmoid", "softmax", "softplus"),
+    *("elu", "selu", "celu", "gelu", "mish", "silu"),
+}
 _PRODUCTS = ("mm", "convolution", "attention")
 Finding = tuple[str, str] | tuple[None, None]
 
@@ -39,7 +43,7 @@ def _diagnose(metrics: Metrics, ops: Sequence[str]) -> Finding:
     if memory is None or compute is None:
         return None, None
     # On a CPU an exponential is many operations, whether it is called, inlined or hand-written.
-    costly = any(word in op for op in ops for word in _COSTLY)
+    costly = any(word in _COSTLY for op in ops for word in op.split("_"))
     if costly and "vectorised_loops" in metrics and not any(op.endswith(_PRODUCTS) for op in ops):
         return "compute", f"it uses {used}, but that counts a function such as exp as one operation"
     return "latency", f"it uses only {used}, so it mostly waits"
