@@ -46,7 +46,7 @@ def test_a_task_is_described_by_what_it_runs():
         (problem("return x.no_such_method()"), r"no_such_method.*line \d+, in forward"),
         (problem("self.n += 1\nreturn x * self.n", init="self.n = 0"), "another result each time"),
         (problem("return 'text'"), "must return tensors"),
-        (problem("return x + time.time_ns() % 1000"), "another result each time"),
+        (problem("return x + torch.tensor(list(os.urandom(cols)))"), "another result each time"),
     ],
     ids=lambda value: value[-24:],
 )
